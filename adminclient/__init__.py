@@ -1,0 +1,1 @@
+"""Inspects and manages a cluster."""

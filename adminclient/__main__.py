@@ -1,0 +1,3 @@
+from adminclient.cli import main
+
+main()

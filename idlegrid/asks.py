@@ -1,0 +1,224 @@
+"""Everything that a client can ask of the server. `Ask[R]` is answered with an `R`."""
+
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from msgspec import Meta, Struct
+
+from idlegrid import limits, views
+from idlegrid.encoded import Count, Seconds, Value
+from idlegrid.package.manifest import Limit, Package
+
+R = TypeVar("R")
+Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,100}\Z")]
+Word = Annotated[str, Meta(pattern=r"^[0-9a-z]{12,64}\Z")]
+RowLimit = Annotated[int, Meta(ge=1, le=limits.LIST_ROWS)]
+
+
+class Ask(Struct, Generic[R], tag=True, tag_field="ask", omit_defaults=True):
+    pass
+
+
+class JobAsk(Ask[R], kw_only=True):
+    job: str  # an id, a unique prefix of one, or "last"
+    session: str | None = None
+
+
+# Anyone who has passed the handshake
+
+
+class Health(Ask[str]):
+    """Answered with what is wrong, or with nothing."""
+
+
+class Enrol(Ask[tuple[str, views.Role]]):
+    """All that an invitation's key can do. Answered with the new member's name and role."""
+
+    public_key: Annotated[bytes, Meta(min_length=32, max_length=32)]
+    name: Name
+
+
+class Redeem(Ask[str]):
+    """Trades the code in a dashboard link, once, for a token."""
+
+    code: str
+
+
+# Jobs
+
+
+class Submit(Ask[views.Progress]):
+    """Answered once the job is on disk: at once, or as `Watch` for its result with `wait_s`."""
+
+    job: Word  # chosen by the client, which makes a resend harmless
+    session: Word
+    package: str | Package
+    input: Value | None = None  # None takes the package's input.json
+    options: dict[str, Any] = {}  # fields of `Options`
+    limit: Count | None = None
+    idempotency_key: Annotated[str, Meta(max_length=255)] | None = None
+    wait_s: Seconds = 0.0
+
+
+class Watch(JobAsk[views.Progress]):
+    """Answered when the job has ended, there are outputs to send, or `wait_s` is over.
+
+    The result of a package with no `reduce` is its outputs.
+    """
+
+    want: Literal["status", "outputs", "result"] = "status"
+    after: Count = 0
+    wait_s: Seconds = 0.0
+
+
+class Partial(JobAsk[views.Progress]):
+    """Reduces what has finished so far. With no `reduce`, it is the first page of outputs."""
+
+
+class GetRows(JobAsk[views.Rows]):
+    start: Count = 0
+
+
+class Logs(JobAsk[list[views.LogEntry]]):
+    index: Count | None = None
+    after: Count = 0
+
+
+class Control(JobAsk[views.JobStatus]):
+    action: Literal["cancel", "pause", "resume"]
+
+
+class Retry(JobAsk[views.JobStatus]):
+    package: str | Package | None = None
+
+
+class ControlTask(JobAsk[views.JobStatus]):
+    """`reject` says that the output would not decode, which makes it a failed attempt."""
+
+    action: Literal["rerun", "skip", "reject"]
+    index: Count
+
+
+class Why(JobAsk[list[str]]):
+    pass
+
+
+class Tasks(JobAsk[list[views.TaskRow]]):
+    state: views.TaskState | None = None
+    start: Count = 0
+    limit: RowLimit = 100
+
+
+class GetTask(JobAsk[views.TaskView]):
+    index: Count
+
+
+class Timeline(JobAsk[list[views.Attempt]]):
+    """The latest LIST_ROWS attempts, running ones included, oldest first."""
+
+
+class Jobs(Ask[list[views.JobStatus]]):
+    """Newest first."""
+
+    state: views.JobState | Literal["live"] | None = None
+    package: str | None = None
+    everyone: bool = False  # admins: also the jobs of others
+    before: str | None = None  # a job's id, to continue the list
+    limit: RowLimit = 50
+
+
+class RetryFailed(Ask[int]):
+    """Retries up to LIST_ROWS failed jobs that ended before `ended_before`; says how many."""
+
+    package: str | None = None
+    ended_before: float | None = None
+
+
+# Packages and schedules
+
+
+class Deploy(Ask[views.PackageView]):
+    package: Package
+    secrets: dict[str, str] = {}
+
+
+class Undeploy(Ask[None]):
+    name: str
+
+
+class Packages(Ask[list[views.PackageView]]):
+    pass
+
+
+class AddSchedule(Ask[views.ScheduleView]):
+    name: Name
+    package: str | Package
+    input: Value | None = None
+    every_s: Limit | None = None
+    cron: str | None = None
+    timezone: str = "UTC"
+
+
+class Schedules(Ask[list[views.ScheduleView]]):
+    pass
+
+
+class ControlSchedule(Ask[None]):
+    action: Literal["remove", "pause", "resume"]
+    name: str
+
+
+# The cluster
+
+
+class GetOverview(Ask[views.Overview]):
+    history_after: float | None = None  # None leaves the history out
+
+
+class Nodes(Ask[list[views.NodeView]]):
+    name: str | None = None
+
+
+class Drain(Ask[None]):
+    name: str
+    drain: bool = True
+
+
+class Tag(Ask[None]):
+    """Replaces the tags of a node's member."""
+
+    name: str
+    tags: list[Name]
+
+
+class Invite(Ask[str]):
+    role: views.Role
+    name: Name | None = None
+    uses: Annotated[int, Meta(ge=1, le=10**6)] = 1
+    expires_s: Limit = 7 * 86400.0
+    tags: list[Name] = []
+    addresses: list[str] = []  # in place of the server's own
+
+
+class Members(Ask[list[views.MemberView]]):
+    pass
+
+
+class Revoke(Ask[None]):
+    name: str
+
+
+class CreateToken(Ask[str]):
+    name: Name
+    packages: list[str]
+    token: Annotated[str, Meta(pattern=r"^[\w-]{32,200}\Z")] | None = None  # another server's
+
+
+class DashboardLink(Ask[str]):
+    """Answered with a URL that ends in `/#login=CODE`."""
+
+
+ALL = [
+    kind
+    for kind in list(globals().values())
+    if isinstance(kind, type) and issubclass(kind, Ask) and kind not in (Ask, JobAsk)
+]

@@ -1,0 +1,51 @@
+"""File operations that hold up against crashes, read-only files and virus scanners."""
+
+import contextlib
+import os
+import stat
+import time
+from pathlib import Path
+
+
+def replace(source: Path | str, target: Path | str) -> None:
+    """Renames, waiting out a scanner that has just opened the new file."""
+    for pause_s in (0.01, 0.05, 0.2, 0.5, 1.0, 2.0):
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            time.sleep(pause_s)
+    os.replace(source, target)
+
+
+def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Readers see the old contents or the new, and only this user can read them."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        replace(draft, path)
+    except BaseException:
+        remove(draft)
+        raise
+
+
+def remove(path: Path | str) -> None:
+    """Removes a file or folder as far as it can. What is still open stays for a later try."""
+    with contextlib.suppress(OSError):
+        found = os.lstat(path)
+        # A link, or a Windows junction, goes itself; what it points at is not ours.
+        if stat.S_ISDIR(found.st_mode) and not getattr(found, "st_reparse_tag", 0):
+            os.chmod(path, 0o700)
+            for name in os.listdir(path):
+                remove(os.path.join(path, name))
+            os.rmdir(path)
+            return
+        try:
+            os.unlink(path)
+        except PermissionError:
+            os.chmod(path, 0o700)
+            os.unlink(path)

@@ -1,0 +1,13 @@
+"""Where a program keeps its keys and data."""
+
+import os
+from pathlib import Path
+
+
+def locate(given: Path | str | None = None) -> Path:
+    chosen = given or os.environ.get("IDLEGRID_HOME")
+    if not chosen:
+        import platformdirs
+
+        chosen = platformdirs.user_data_dir("idlegrid", appauthor=False)
+    return Path(chosen).expanduser().absolute()

@@ -1,0 +1,1 @@
+"""The package format: what an owner writes, and the canonical zip that travels."""

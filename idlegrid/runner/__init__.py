@@ -1,0 +1,1 @@
+"""The child process in which package code runs. Daemons never run it themselves."""

@@ -1,0 +1,1 @@
+"""Submits jobs and collects their results."""

@@ -1,0 +1,3 @@
+from jobowner.cli import main
+
+main()

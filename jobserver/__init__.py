@@ -1,0 +1,1 @@
+"""The JobServer: splits jobs, schedules their tasks and keeps everything on disk."""

@@ -1,0 +1,1 @@
+"""The TaskNode: runs tasks on a PC while its owner is away."""

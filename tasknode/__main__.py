@@ -1,0 +1,3 @@
+from tasknode.cli import main
+
+main()

@@ -1,5 +1,6 @@
 """The conventions that all four commands keep: options, errors and exit status."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable
@@ -46,6 +47,12 @@ class Group(Command, click.Group):
     command_class = Command
     group_class = type
 
+    def invoke(self, ctx: click.Context) -> Any:
+        result = super().invoke(ctx)
+        # Here click can still end quietly if the reader has left, as `head` does.
+        print(end="", flush=True)
+        return result
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         terminal.prepare_streams()
         try:
@@ -55,16 +62,61 @@ class Group(Command, click.Group):
             terminal.say(f"Error: {error}")
             sys.exit(error.exit_status)
         except OSError as error:
+            if error.errno == errno.EINVAL and not error.filename and not sys.stdout.isatty():
+                # A closed pipe, as Windows reports it. The last flush must not meet it again.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                sys.exit(1)
             where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
             terminal.say(f"Error: {where}{error.strerror or error}")
             sys.exit(UsageError.exit_status)
+
+
+@click.command(cls=Command)
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish", "powershell"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that makes Tab complete commands.
+
+    \b
+    Example, for a shell's start-up file:
+      eval "$(jobowner completion bash)"
+      jobowner completion powershell | Out-String | Invoke-Expression
+    """
+    from click.shell_completion import shell_complete
+
+    root = context.find_root().command
+    name = str(root.name)
+    shell_complete(root, {}, name, f"_{name.upper()}_COMPLETE", f"{shell}_source")
+
+
+def login_command(roles: tuple[str, ...]) -> click.Command:
+    """The `login` command of a program that takes invitations for these roles."""
+
+    @click.command(cls=Command)
+    @click.argument("invitation")
+    @click.option("--name", help="What to be called. Default: the invitation's name, or yours.")
+    def login(invitation: str, name: str | None) -> None:
+        """Join a server, once per machine.
+
+        \b
+        INVITATION is the word that an admin gets from, for example:
+          adminclient invite owner --name ana
+        """
+        from idlegrid import enrol
+
+        joined = enrol.join(current_home(), invitation, roles, name)
+        terminal.say(f"Logged in as {joined.name} ({joined.role}).")
+
+    return login
 
 
 def program(name: str) -> Callable[[Callable[..., None]], Group]:
     def make(function: Callable[..., None]) -> Group:
         function = click.version_option(__version__, prog_name=name)(function)
         settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-        return click.group(name, cls=Group, context_settings=settings)(function)
+        group = click.group(name, cls=Group, context_settings=settings)(function)
+        group.add_command(completion)
+        return group
 
     return make
 

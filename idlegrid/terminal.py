@@ -3,13 +3,44 @@
 import io
 import re
 import sys
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from idlegrid import units
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_STATE_COLUMNS = ("state", "outcome")
+_COLOURS = {
+    "running": "cyan",
+    "working": "cyan",
+    "done": "green",
+    "paused": "yellow",
+    "draining": "yellow",
+    "silent": "yellow",
+    "lost": "yellow",
+    "failed": "red",
+    "offline": "red",
+    "cancelled": "dim",
+    "stopped": "dim",
+}
 
 
 def plain(text: str) -> str:
     """Spells out the characters that a terminal would obey."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"\s*[\t\n]\s*", " ", plain(text).strip())
+
+
+def last_line(text: str) -> str:
+    """The part of a traceback that fits in a table."""
+    return text.strip().rpartition("\n")[2]
 
 
 def prepare_streams() -> None:
@@ -22,3 +53,69 @@ def prepare_streams() -> None:
 def say(text: str) -> None:
     """Progress and advice, which go to stderr so that stdout holds only data."""
     print(plain(text), file=sys.stderr, flush=True)
+
+
+def ago(unix_time: float) -> str:
+    """`5 min ago`, or `in 2 h` for a time to come."""
+    seconds = round(time.time() - unix_time)
+    if abs(seconds) < 2:
+        return "now"
+    span = units.format_duration(abs(seconds))
+    return f"{span} ago" if seconds > 0 else f"in {span}"
+
+
+def print_json(data: object) -> None:
+    """Prints views, and plain data that holds them. A package's values go through `jsonform`."""
+    import json
+
+    import msgspec
+
+    # JSON lets some characters through that a terminal would obey.
+    text = json.dumps(msgspec.to_builtins(data), indent=2, ensure_ascii=False)
+    print(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
+
+
+def fields(pairs: Iterable[tuple[str, object]]) -> None:
+    """Prints a label and its value on each line, and leaves out values that are None or empty."""
+    shown = [(label, str(value)) for label, value in pairs if value is not None and value != ""]
+    width = max((len(label) for label, _ in shown), default=0) + 2
+    for label, value in shown:
+        print(label.ljust(width) + plain(value).rstrip().replace("\n", "\n" + " " * width))
+
+
+def rich_table(headers: list[str], rows: list[list[str]], *, wrap: bool = True) -> "Table":
+    """On a narrow screen the widest columns give way: they wrap, or are cut short."""
+    from rich.table import Table
+    from rich.text import Text
+
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        made.add_column(Text(header.upper()), overflow="fold")
+    for row in rows:
+        made.add_row(
+            *(
+                Text(
+                    one_line(cell),
+                    _COLOURS.get(cell, "") if header.lower() in _STATE_COLUMNS else "",
+                    no_wrap=not wrap,
+                    overflow="fold" if wrap else "ellipsis",
+                )
+                for header, cell in zip(headers, row, strict=True)
+            )
+        )
+    return made
+
+
+def table(headers: list[str], rows: list[list[str]]) -> None:
+    """Fits the terminal; when piped, it is one whole line per row."""
+    used = [at for at in range(len(headers)) if not rows or any(row[at] for row in rows)]
+    headers, rows = [headers[at] for at in used], [[row[at] for at in used] for row in rows]
+    if sys.stdout.isatty():
+        from rich.console import Console
+
+        Console().print(rich_table(headers, rows))
+        return
+    lines = [[header.upper() for header in headers], *([*map(one_line, row)] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

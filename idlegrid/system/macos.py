@@ -1,0 +1,14 @@
+"""What macOS adds to a POSIX process tree."""
+
+import psutil
+
+
+def children(pid: int) -> list[int]:
+    try:
+        return [child.pid for child in psutil.Process(pid).children()]
+    except psutil.Error:
+        return []
+
+
+def yield_to_others(pid: int) -> None:
+    """`nice` has to do: the background class would keep tasks off the fast cores altogether."""

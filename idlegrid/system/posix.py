@@ -1,0 +1,70 @@
+"""Files, limits and signals on Linux and macOS."""
+
+import fcntl
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+from typing import IO, Any
+
+assert sys.platform != "win32"
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# macOS reports no hard limit, yet refuses more than this.
+_MOST_OPEN_FILES = 10240 if sys.platform == "darwin" else 65536
+
+
+def processor() -> str:
+    return os.uname().machine
+
+
+def describe_crash(code: int) -> str:
+    if code >= 0:
+        return ""
+    names = {known.value: known.name for known in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+def try_lock(file: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def make_private(folder: Path) -> None:
+    """Creates the folder if need be, and closes it to other users."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if folder.stat().st_mode & 0o077:
+        folder.chmod(0o700)
+
+
+def sync_folder(path: Path) -> None:
+    """Makes the names in a folder survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def raise_open_files_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def marked_hidden(entry: os.DirEntry[str]) -> bool:
+    return False
+
+
+def quiet_popen_options() -> dict[str, Any]:
+    return {}
+
+
+def no_crash_dialogs() -> None:
+    """A task that crashes must not fill the owner's disk with core dumps."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -30,6 +30,7 @@ __all__ = [
     "on_stop",
     "quiet_popen_options",
     "raise_open_files_limit",
+    "shared_socket",
     "sync_folder",
 ]
 
@@ -39,6 +40,7 @@ make_private = _native.make_private
 no_crash_dialogs = _native.no_crash_dialogs
 quiet_popen_options = _native.quiet_popen_options
 raise_open_files_limit = _native.raise_open_files_limit
+shared_socket = _native.shared_socket
 sync_folder = _native.sync_folder
 
 

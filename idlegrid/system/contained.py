@@ -22,9 +22,9 @@ _FREEZE_ROUNDS = 20
 class Contained:
     """The whole tree ends with the child, and with this process, however that ends.
 
-    The child finds `share` under the same `fileno()`. `idle` gives the tree only the CPU and disk
-    time that nothing else wants. Only Windows enforces `memory_bytes`; elsewhere the caller
-    watches `memory_bytes()`.
+    The child opens `share` with `system.shared_socket(N)`, where N is its `fileno()` here. `idle`
+    gives the tree only the CPU and disk time that nothing else wants. Only Windows enforces
+    `memory_bytes`; elsewhere the caller watches `memory_bytes()`.
     """
 
     def __init__(

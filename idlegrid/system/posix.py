@@ -4,6 +4,7 @@ import fcntl
 import os
 import resource
 import signal
+import socket
 import sys
 from pathlib import Path
 from typing import IO, Any
@@ -24,6 +25,12 @@ def describe_crash(code: int) -> str:
         return ""
     names = {known.value: known.name for known in signal.Signals}
     return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+def shared_socket(fileno: int) -> socket.socket:
+    """The socket that `Contained` shared with this process. Its own children do not get it."""
+    os.set_inheritable(fileno, False)
+    return socket.socket(fileno=fileno)
 
 
 def try_lock(file: IO[bytes]) -> bool:

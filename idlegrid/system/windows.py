@@ -3,6 +3,7 @@
 import msvcrt
 import os
 import signal
+import socket
 import stat
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ assert sys.platform == "win32"
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
 _CREATE_NO_WINDOW = 0x08000000
+_PROTOCOL_INFO_BYTES = 628
 _CRASHES = {
     0x40000015: "an abort",
     0x80000003: "a breakpoint",
@@ -39,11 +41,27 @@ def describe_crash(code: int) -> str:
     return f"crashed with code 0x{status:08X}" if status >> 28 in (0xC, 0xE) else ""
 
 
+def shared_socket(fileno: int) -> socket.socket:
+    """The socket that `Contained` shared with this process. Its own children do not get it."""
+    import ctypes
+
+    from idlegrid.system import windows_api
+
+    # Winsock only promises to know a socket that was duplicated, and Wine knows no other.
+    info = ctypes.create_string_buffer(_PROTOCOL_INFO_BYTES)
+    if ctypes.windll.ws2_32.WSADuplicateSocketW(ctypes.c_size_t(fileno), os.getpid(), info):
+        raise ctypes.WinError()
+    shared = socket.fromshare(info.raw)
+    shared.set_inheritable(False)
+    windows_api.close_handle(fileno)
+    return shared
+
+
 def try_lock(file: IO[bytes]) -> bool:
     try:
         file.seek(0)
         msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-    except PermissionError:
+    except OSError:
         return False
     return True
 

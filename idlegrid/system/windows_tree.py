@@ -78,7 +78,7 @@ class Tree:
             self._job = _create_job(None, None)
             undo.callback(api.close_handle, self._job)
             _set_job(self._job, _EXTENDED_LIMITS, byref(limits), sizeof(limits))
-            self.child = _start_suspended(argv, options, share, idle)
+            self.child = _start_suspended(argv, options, share)
             undo.callback(self.child.kill)
             handle = _open_process(_PROCESS_ALL_ACCESS, False, self.child.pid)
             try:
@@ -87,6 +87,7 @@ class Tree:
                 api.close_handle(handle)
             process = psutil.Process(self.child.pid)
             if idle:
+                process.nice(psutil.IDLE_PRIORITY_CLASS)
                 with contextlib.suppress(OSError, psutil.Error):  # not worth failing a task for
                     process.ionice(psutil.IOPRIO_VERYLOW)
             process.resume()
@@ -120,11 +121,10 @@ class Tree:
 
 
 def _start_suspended(
-    argv: list[str], options: dict[str, Any], share: socket.socket | None, idle: bool
+    argv: list[str], options: dict[str, Any], share: socket.socket | None
 ) -> subprocess.Popen[bytes]:
     """Suspended, so that it starts nothing before it is in the job."""
     flags = _CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
-    flags |= subprocess.IDLE_PRIORITY_CLASS if idle else 0
     startup = subprocess.STARTUPINFO()
     with contextlib.ExitStack() as afterwards:
         if share:

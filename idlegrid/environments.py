@@ -1,0 +1,98 @@
+"""A package's requirements: pinned once on the server, installed with uv wherever it runs."""
+
+import hashlib
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import threading
+from pathlib import Path
+
+from idlegrid import indexes, limits, system, units
+from idlegrid.drafts import drafted
+from idlegrid.errors import BadPackage
+from idlegrid.package.manifest import Manifest
+
+_OLDEST_PYTHON = "3.11"
+_installing: dict[Path, threading.Lock] = {}
+
+
+def resolve(package_dir: Path, manifest: Manifest) -> str:
+    """One lock for every platform and Python, so that a job never mixes versions."""
+    wanted = "".join(f"{line}\n" for line in manifest.requirements)
+    if not wanted or "--hash" in wanted:
+        return wanted  # lines with hashes are a lock already, and compiling would drop them
+    sources = "".join(f"{line}\n" for line in manifest.requirements if line.startswith("-"))
+    compile_ = ["compile", "--no-header", "--no-annotate"]
+    everywhere = ["--universal", "--fork-strategy", "fewest", "--python-version", _OLDEST_PYTHON]
+    try:
+        return sources + _uv([*compile_, *everywhere], wanted, package_dir)
+    except _Refused:
+        # A library may need a newer Python, or wheels/ may cover only this platform.
+        return sources + _uv(compile_, wanted, package_dir)
+
+
+def install(root: Path, lock: str, package_dir: Path) -> Path:
+    """The folder under `root` that holds what `lock` names. Packages with one lock share it."""
+    key = hashlib.sha256(f"{sys.executable} {sys.version} {sysconfig.get_platform()}".encode())
+    key.update(lock.encode())
+    wheels = _wheels(package_dir)
+    for wheel in wheels:
+        with open(wheel, "rb") as file:
+            key.update(hashlib.file_digest(file, "sha256").digest())
+    target = root.absolute() / key.hexdigest()[:20]
+    with _installing.setdefault(target, threading.Lock()):
+        if not target.is_dir():
+            with drafted(target) as draft:
+                # Copies, because a task that wrote through a link would spoil uv's cache.
+                arguments = ["install", "--target", str(draft), "--link-mode", "copy"]
+                _uv(arguments, lock, package_dir)
+    return target
+
+
+class _Refused(BadPackage):
+    """uv ran to its end, and said no."""
+
+
+def _wheels(package_dir: Path) -> list[Path]:
+    return sorted(path for path in package_dir.glob("wheels/*") if path.is_file())
+
+
+def _uv(arguments: list[str], requirements: str, package_dir: Path) -> str:
+    import uv
+
+    flags, variables = indexes.settings_for_uv(has_index="--index-url" in requirements)
+    if _wheels(package_dir):
+        # No cache: uv knows such a wheel by its name, and would miss a rebuilt one.
+        flags = ["--no-index", "--offline", "--no-cache", "--find-links"]
+        flags.append(str(package_dir.absolute() / "wheels"))
+        variables.pop("UV_FIND_LINKS", None)
+    flags += ["--python", sys.executable, "--no-python-downloads", "--color", "never", "--quiet"]
+    # An empty folder keeps uv from finding some project's settings.
+    with tempfile.TemporaryDirectory(prefix="idlegrid-", ignore_cleanup_errors=True) as scratch:
+        Path(scratch, "wanted.txt").write_text(requirements, encoding="utf-8")
+        lock = Path(scratch, "lock.txt")
+        lock.touch()
+        files = ["-o", lock.name] if arguments[0] == "compile" else ["-r"]
+        try:
+            done = subprocess.run(
+                [uv.find_uv_bin(), "pip", *arguments, *flags, *files, "wanted.txt"],
+                cwd=scratch,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=limits.INSTALL_S,
+                **system.quiet_popen_options(),
+            )
+        except subprocess.TimeoutExpired:
+            waited = units.format_duration(limits.INSTALL_S)
+            raise BadPackage(f"The requirements were not ready after {waited}.") from None
+        except OSError as error:
+            raise BadPackage(f"uv, which installs requirements, cannot start: {error}") from None
+        if done.returncode:
+            reason = done.stderr.strip()[-limits.ERROR_BYTES // 2 :]
+            reason = reason or f"uv {system.describe_exit(done.returncode)}"
+            raise _Refused(f"The requirements cannot be installed:\n{reason}")
+        return lock.read_text(encoding="utf-8")

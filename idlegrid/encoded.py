@@ -1,13 +1,16 @@
 """Values as the daemons see them: opaque bytes, and the names of the blobs they refer to."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+from idlegrid import limits
 
 # A SHA-256. The ending marks the listing of a folder, which names further blobs.
 BlobName = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}(\.tree)?\Z")]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
+Text = Annotated[str, Meta(max_length=limits.TASK_LOG_BYTES + limits.ERROR_BYTES)]
 
 
 class Value(Struct, omit_defaults=True):
@@ -42,3 +45,19 @@ class Values(Struct, omit_defaults=True):
             self.items[start - self.start : max(stop - self.start, 0)],
             {index: names for index, names in self.files.items() if start <= index < stop},
         )
+
+
+class Fault(Struct, array_like=True):
+    """`fatal` is not to be retried. `shared` was one of several in a runner that died."""
+
+    index: Count
+    error: Text
+    kind: Literal["error", "fatal", "shared"] = "error"
+
+
+def clip(text: str, limit: int = limits.ERROR_BYTES) -> str:
+    """Text that can be sent: no lone surrogates, and its middle cut out if it is too long."""
+    text = text.encode(errors="backslashreplace").decode()
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2 - 10]}\n[...]\n{text[10 - limit // 2 :]}"

@@ -47,6 +47,12 @@ class Forbidden(Denied):
     """The caller is known, and its role does not allow this."""
 
 
+class Incompatible(GridError):
+    """The two ends speak different protocols."""
+
+    exit_status = 4
+
+
 class Busy(GridError):
     """The server has too much waiting, or no disk space; the same request can succeed later."""
 

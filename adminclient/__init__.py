@@ -1,1 +1,5 @@
 """Inspects and manages a cluster."""
+
+from adminclient.client import Admin
+
+__all__ = ["Admin"]

@@ -1,10 +1,12 @@
-"""How a job looks in a terminal, the same for owners and admins."""
+"""How jobs and tasks are shown, the same for owners and admins."""
 
 import time
 
+from msgspec import Struct
+
 from idlegrid import terminal
 from idlegrid.units import format_duration
-from idlegrid.views import JobStatus
+from idlegrid.views import Attempt, JobStatus, LogEntry, TaskState, TaskView
 
 SHORT_ID = 12  # characters; every command takes a unique prefix
 
@@ -69,3 +71,24 @@ def job_fields(status: JobStatus) -> None:
             ("Error" if status.state == "failed" else "First error", status.error),
         ]
     )
+
+
+class TaskReport(Struct):
+    """A task with its values in their JSON form."""
+
+    index: int
+    state: TaskState
+    input: object
+    output: object
+    attempts: list[Attempt]
+    log: list[LogEntry]
+
+
+def task_report(view: TaskView) -> TaskReport:
+    from idlegrid import jsonform, values
+
+    task, output = (
+        None if value is None else jsonform.to_json(values.preview(value))
+        for value in (view.task, view.output)
+    )
+    return TaskReport(view.row.index, view.row.state, task, output, view.attempts, view.log)

@@ -1,0 +1,308 @@
+"""The `adminclient` command."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
+
+import click
+
+from adminclient import show
+from adminclient.client import Admin
+from idlegrid import cli, display, limits, terminal, views
+from idlegrid.cli import json_option
+from idlegrid.units import counted, format_duration
+
+T = TypeVar("T")
+_ROWS = click.IntRange(1, limits.LIST_ROWS)
+_INDEX = click.IntRange(0, limits.JOB_TASKS)
+
+
+@cli.program("adminclient")
+def main() -> None:
+    """Inspect and manage an Idlegrid cluster.
+
+    \b
+    Examples:
+      adminclient invite node --uses 50
+      adminclient top
+      adminclient tasks last --state failed
+
+    JOB is a job's id, a unique prefix of it, or `last`.
+    """
+
+
+main.add_command(cli.login_command(("admin",)))
+
+
+def _command(example: str, name: str | None = None) -> Callable[[Callable[..., None]], Any]:
+    return main.command(name, epilog=f"\b\nExample:\n  adminclient {example}")
+
+
+def _admin() -> Admin:
+    return click.get_current_context().with_resource(Admin(cli.current_home()))
+
+
+def _print(data: T, as_json: bool, for_people: Callable[[T], None], empty: str = "") -> None:
+    if as_json:
+        terminal.print_json(data)
+    elif data:
+        for_people(data)
+    else:
+        terminal.say(empty)
+
+
+def _say_state(status: views.JobStatus) -> None:
+    terminal.say(f"Job {status.id} ({status.package}) is {status.state}.")
+
+
+# Members
+
+
+@_command("invite node --uses 50 --tag lab")
+@click.argument("role", type=click.Choice(get_args(views.Role)))
+@click.option("--name", help="The new member's name. Default: its machine's or user's.")
+@click.option("--uses", type=click.IntRange(1, 10**6), default=1, help="How many may join with it.")
+@click.option("--expires", type=cli.DURATION, default="7d", show_default=True)
+@click.option("--tag", "tags", multiple=True, help="A tag for the nodes that join; repeatable.")
+@click.option(
+    "--address",
+    "addresses",
+    multiple=True,
+    metavar="HOST:PORT",
+    help="Where the new member finds the server, if not at its own addresses.",
+)
+@json_option
+def invite(role: views.Role, expires: float, as_json: bool, **options: Any) -> None:
+    """Print an invitation for a node, an owner or an admin."""
+    invitation = _admin().invite(role, expires_s=expires, **options)
+    if as_json:
+        return terminal.print_json({"invitation": invitation})
+    print(invitation, flush=True)
+    use = {"node": "tasknode install", "owner": "jobowner login", "admin": "adminclient login"}
+    terminal.say(
+        f"Good for {counted(options['uses'], 'use')} within {format_duration(expires)}."
+        f" On the other machine, run: {use[role]} INVITATION"
+    )
+
+
+@_command("members")
+@json_option
+def members(as_json: bool) -> None:
+    """List members, live invitations and tokens."""
+    _print(_admin().members(), as_json, show.members)
+
+
+@_command("revoke lab-pc-07")
+@click.argument("name")
+def revoke(name: str) -> None:
+    """Shut out a member, an invitation or a token, at once."""
+    _admin().revoke(name)
+    terminal.say(f"Revoked {name}.")
+
+
+@main.group(epilog="\b\nExample:\n  adminclient token create shop --package prices")
+def token() -> None:
+    """Tokens for the HTTP API. `members` lists them and `revoke` ends one."""
+
+
+@token.command(epilog="\b\nExample:\n  adminclient token create shop --package prices")
+@click.argument("name")
+@click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    help="A package that it may start; repeatable. With none, it only reads /metrics.",
+)
+@click.option("--from-stdin", is_flag=True, help="Take over another server's token.")
+@json_option
+def create(name: str, packages: tuple[str, ...], from_stdin: bool, as_json: bool) -> None:
+    """Print a new bearer token. It is shown only this once."""
+    given = sys.stdin.readline().strip().lstrip("\ufeff") if from_stdin else None
+    made = _admin().create_token(name, packages, given)
+    if as_json:
+        return terminal.print_json({"token": made})
+    print(made, flush=True)
+    if not packages:
+        terminal.say("With no --package, this token can read /metrics and start nothing.")
+
+
+# Nodes
+
+
+@_command("nodes --json")
+@json_option
+def nodes(as_json: bool) -> None:
+    """List the nodes."""
+    advice = "No node has joined yet. `adminclient invite node` prints an invitation."
+    _print(_admin().nodes(), as_json, show.nodes, advice)
+
+
+@_command("node lab-pc-07")
+@click.argument("name")
+@json_option
+def node(name: str, as_json: bool) -> None:
+    """Show one node."""
+    _print(_admin().node(name), as_json, show.node)
+
+
+@_command("drain lab-pc-07")
+@click.argument("name")
+def drain(name: str) -> None:
+    """Let a node finish its tasks, and give it no more."""
+    _admin().drain(name)
+    terminal.say(f"{name} gets no new tasks until `adminclient undrain`.")
+
+
+@_command("undrain lab-pc-07")
+@click.argument("name")
+def undrain(name: str) -> None:
+    """Give a drained node tasks again."""
+    _admin().drain(name, False)
+    terminal.say(f"{name} gets tasks again.")
+
+
+@_command("tag lab-pc-07 gpu lab")
+@click.argument("name")
+@click.argument("tags", nargs=-1, metavar="[TAG]...")
+def tag(name: str, tags: tuple[str, ...]) -> None:
+    """Replace a node's tags; with no TAG, remove them."""
+    _admin().tag(name, tags)
+    terminal.say(f"Tags of {name}: {', '.join(tags) or 'none'}.")
+
+
+# Jobs
+
+
+@_command("jobs --state failed --package votes")
+@click.option("--state", type=click.Choice(["live", *get_args(views.JobState)]))
+@click.option("--package", help="Only the jobs of this package.")
+@click.option("--before", metavar="JOB", help="Continue the list after this job.")
+@click.option("--limit", type=_ROWS, default=50, show_default=True)
+@json_option
+def jobs(as_json: bool, **filters: Any) -> None:
+    """List everyone's jobs, newest first."""
+    found = _admin().jobs(**filters)
+    _print(found, as_json, display.job_table, "No jobs.")
+    if len(found) == filters["limit"] and not as_json:
+        terminal.say(f"For older jobs, add --before {found[-1].id}")
+
+
+@_command("job last")
+@click.argument("job")
+@json_option
+def job(job: str, as_json: bool) -> None:
+    """Show one job."""
+    _print(_admin().job(job), as_json, display.job_fields)
+
+
+@_command("why last")
+@click.argument("job")
+@json_option
+def why(job: str, as_json: bool) -> None:
+    """Explain what a job is waiting for."""
+    _print(_admin().why(job), as_json, lambda lines: print(terminal.plain("\n".join(lines))))
+
+
+@_command("tasks last --state failed")
+@click.argument("job")
+@click.option("--state", type=click.Choice(get_args(views.TaskState)))
+@click.option("--start", type=_INDEX, default=0, help="The first index to look at.")
+@click.option("--limit", type=_ROWS, default=100, show_default=True)
+@json_option
+def tasks(job: str, as_json: bool, **filters: Any) -> None:
+    """List a job's tasks."""
+    found = _admin().tasks(job, **filters)
+    _print(found, as_json, show.tasks, "No such tasks.")
+    if len(found) == filters["limit"] and not as_json:
+        terminal.say(f"For further tasks, add --start {found[-1].index + 1}")
+
+
+@_command("task last 17")
+@click.argument("job")
+@click.argument("index", type=_INDEX)
+@json_option
+def task(job: str, index: int, as_json: bool) -> None:
+    """Show a task's input, output, attempts and log."""
+    _print(display.task_report(_admin().task(job, index)), as_json, show.task)
+
+
+@_command("cancel last")
+@click.argument("job")
+def cancel(job: str) -> None:
+    """Stop a job. Its outputs are kept."""
+    _say_state(_admin().control(job, "cancel"))
+
+
+@_command("pause last")
+@click.argument("job")
+def pause(job: str) -> None:
+    """Start no more of a job's tasks."""
+    _say_state(_admin().control(job, "pause"))
+
+
+@_command("resume last")
+@click.argument("job")
+def resume(job: str) -> None:
+    """Let a paused job go on."""
+    _say_state(_admin().control(job, "resume"))
+
+
+@_command("retry --failed --package votes")
+@click.argument("job", required=False)
+@click.option("--failed", is_flag=True, help="Every failed job, in place of JOB.")
+@click.option("--package", help="With --failed: only the jobs of this package.")
+def retry(job: str | None, failed: bool, package: str | None) -> None:
+    """Keep a job's outputs, run the rest and reduce again."""
+    if job and not failed and not package:
+        _say_state(_admin().retry(job))
+    elif failed and not job:
+        terminal.say(f"Retrying {counted(_admin().retry_failed(package), 'job')}.")
+    else:
+        raise click.UsageError("Give either JOB, or --failed with or without --package.")
+
+
+@_command("rerun last 17")
+@click.argument("job")
+@click.argument("index", type=_INDEX)
+def rerun(job: str, index: int) -> None:
+    """Run one task again."""
+    _say_state(_admin().control_task(job, index, "rerun"))
+
+
+@_command("skip last 17")
+@click.argument("job")
+@click.argument("index", type=_INDEX)
+def skip(job: str, index: int) -> None:
+    """Let a job end without one task."""
+    _say_state(_admin().control_task(job, index, "skip"))
+
+
+# The whole cluster
+
+
+@_command("top --interval 5s")
+@click.option("--interval", type=cli.DURATION, default="1s", show_default=True)
+@click.option("--once", is_flag=True, help="Print one screen and end, as when piped.")
+@json_option
+def top(interval: float, once: bool, as_json: bool) -> None:
+    """Watch the cluster live. Ctrl-C ends it."""
+    admin = _admin()
+    if as_json:
+        cluster = {"overview": admin.overview(), "nodes": admin.nodes(), "jobs": admin.jobs("live")}
+        return terminal.print_json(cluster)
+    from adminclient import top  # rich takes longer to import than most commands take to run
+
+    top.run(admin, max(interval, 0.1), once)
+
+
+@_command("dashboard --open")
+@click.option("--open", "launch", is_flag=True, help="Also open it in the browser.")
+@json_option
+def dashboard(launch: bool, as_json: bool) -> None:
+    """Print a link that logs one browser in to the dashboard."""
+    link = _admin().dashboard_link()
+    _print({"link": link}, as_json, lambda _: print(terminal.plain(link)))
+    if launch:
+        import webbrowser
+
+        webbrowser.open(link)

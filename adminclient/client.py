@@ -1,0 +1,121 @@
+"""What an admin can see and do, from Python. A job is named by id, unique prefix or `last`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, Self
+
+from idlegrid import asks, limits, login, views
+from idlegrid import home as homes
+from idlegrid.connection import Connection
+from idlegrid.errors import NotFound
+
+
+class Admin:
+    """A connection under the admin login of a home. Raises the errors of `idlegrid.errors`."""
+
+    def __init__(self, home: Path | str | None = None, *, patience_s: float = 5.0) -> None:
+        stored = login.require(homes.locate(home), "admin")
+        self._connection = Connection(stored, patience_s=patience_s)
+        self._ask = self._connection.ask
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def overview(self, history_after: float | None = None) -> views.Overview:
+        return self._ask(asks.GetOverview(history_after))
+
+    def dashboard_link(self) -> str:
+        return self._ask(asks.DashboardLink())
+
+    # Members
+
+    def invite(
+        self,
+        role: views.Role,
+        *,
+        name: str | None = None,
+        uses: int = 1,
+        expires_s: float = 7 * 86400.0,
+        tags: Iterable[str] = (),
+        addresses: Iterable[str] = (),
+    ) -> str:
+        return self._ask(asks.Invite(role, name, uses, expires_s, [*tags], [*addresses]))
+
+    def create_token(self, name: str, packages: Iterable[str], token: str | None = None) -> str:
+        """`token` is one from another server, for a load balancer in front of both."""
+        return self._ask(asks.CreateToken(name, [*packages], token))
+
+    def members(self) -> list[views.MemberView]:
+        return self._ask(asks.Members())
+
+    def revoke(self, name: str) -> None:
+        self._ask(asks.Revoke(name))
+
+    # Nodes
+
+    def nodes(self) -> list[views.NodeView]:
+        return self._ask(asks.Nodes())
+
+    def node(self, name: str) -> views.NodeView:
+        for node in self._ask(asks.Nodes(name)):
+            return node
+        raise NotFound(f"There is no node {name!r}. `adminclient nodes` lists them.")
+
+    def drain(self, name: str, drain: bool = True) -> None:
+        self._ask(asks.Drain(name, drain))
+
+    def tag(self, name: str, tags: Iterable[str]) -> None:
+        self._ask(asks.Tag(name, [*tags]))
+
+    # Jobs
+
+    def jobs(
+        self,
+        state: views.JobState | Literal["live"] | None = None,
+        package: str | None = None,
+        *,
+        before: str | None = None,
+        limit: int = 50,
+    ) -> list[views.JobStatus]:
+        """Everyone's jobs, newest first."""
+        return self._ask(asks.Jobs(state, package, everyone=True, before=before, limit=limit))
+
+    def job(self, job: str) -> views.JobStatus:
+        return self._ask(asks.Watch(job=job)).status
+
+    def why(self, job: str) -> list[str]:
+        return self._ask(asks.Why(job=job))
+
+    def tasks(
+        self, job: str, state: views.TaskState | None = None, *, start: int = 0, limit: int = 100
+    ) -> list[views.TaskRow]:
+        return self._ask(asks.Tasks(state, start, limit, job=job))
+
+    def task(self, job: str, index: int) -> views.TaskView:
+        return self._ask(asks.GetTask(index, job=job))
+
+    def control(self, job: str, action: Literal["cancel", "pause", "resume"]) -> views.JobStatus:
+        return self._ask(asks.Control(action, job=job))
+
+    def control_task(
+        self, job: str, index: int, action: Literal["rerun", "skip"]
+    ) -> views.JobStatus:
+        return self._ask(asks.ControlTask(action, index, job=job))
+
+    def retry(self, job: str) -> views.JobStatus:
+        return self._ask(asks.Retry(job=job))
+
+    def retry_failed(self, package: str | None = None) -> int:
+        """Retries every failed job once, and says how many there were."""
+        # By the server's clock, so that a job that fails again is not met a second time.
+        ask = asks.RetryFailed(package, ended_before=self.overview().now)
+        total = 0
+        while (retried := self._ask(ask)) == limits.LIST_ROWS:
+            total += retried
+        return total + retried

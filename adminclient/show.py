@@ -1,0 +1,133 @@
+"""How nodes, members and tasks look in a terminal."""
+
+import json
+import textwrap
+
+from idlegrid import display, terminal, views
+from idlegrid.units import format_duration, format_size
+
+NODE_HEADERS = ["node", "state", "slots", "done", "failed", "speed", "note"]
+_VALUE_CHARACTERS = 2000
+
+
+def _speed(node: views.NodeView) -> str:
+    return "" if node.speed is None else f"{node.speed:.2g}x"
+
+
+def _note(node: views.NodeView) -> str:
+    if node.state in ("offline", "silent"):
+        return f"seen {terminal.ago(node.last_seen)}"
+    if node.avoided and not node.reason:
+        return f"set aside for {', '.join(node.avoided)}"
+    return node.reason
+
+
+def node_row(node: views.NodeView) -> list[str]:
+    slots = f"{node.busy_slots}/{node.slots}"
+    counts = [f"{node.done:,}", f"{node.failures:,}"]
+    return [node.name, node.state, slots, *counts, _speed(node), _note(node)]
+
+
+def nodes(found: list[views.NodeView]) -> None:
+    terminal.table(
+        [NODE_HEADERS[0], "platform", *NODE_HEADERS[1:]],
+        [[node.name, node.platform, *node_row(node)[1:]] for node in found],
+    )
+
+
+def node(found: views.NodeView) -> None:
+    terminal.fields(
+        [
+            ("Node", found.name),
+            ("Member", found.member if found.member != found.name else ""),
+            ("State", f"{found.state}: {found.reason}" if found.reason else found.state),
+            ("Last seen", terminal.ago(found.last_seen)),
+            ("Address", found.address),
+            ("Platform", f"{found.platform}, Python {found.python}, Idlegrid {found.version}"),
+            ("Tags", ", ".join(found.tags)),
+            ("Slots", f"{found.busy_slots} of {found.slots} busy"),
+            ("Threads", f"{found.threads} for io tasks"),
+            ("Memory", format_size(found.memory_bytes)),
+            ("Tasks", f"{found.running:,} running, {found.done:,} done, {found.failures:,} failed"),
+            ("Work given", format_duration(found.work_s)),
+            ("Speed", _speed(found) and f"{_speed(found)} that of the other nodes"),
+            ("Jobs", " ".join(job[: display.SHORT_ID] for job in found.jobs)),
+            *(("Set aside", f"{package}: {why}") for package, why in found.avoided.items()),
+        ]
+    )
+
+
+def members(found: list[views.MemberView]) -> None:
+    terminal.table(
+        ["name", "kind", "role", "created", "expires", "uses", "tags or packages"],
+        [
+            [
+                member.name,
+                member.kind,
+                member.role,
+                terminal.ago(member.created_at),
+                terminal.ago(member.expires_at) if member.expires_at else "",
+                "" if member.uses_left is None else str(member.uses_left),
+                ", ".join(member.tags + member.packages),
+            ]
+            for member in found
+        ],
+    )
+
+
+def tasks(found: list[views.TaskRow]) -> None:
+    terminal.table(
+        ["task", "state", "node", "failures", "error"],
+        [
+            [str(row.index), row.state, row.node, str(row.failures or ""), row.error]
+            for row in found
+        ],
+    )
+
+
+def _value(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) > _VALUE_CHARACTERS:
+        return text[:_VALUE_CHARACTERS] + "... (--json has the rest)"
+    return text
+
+
+def _section(title: str, text: str) -> None:
+    print(f"\n{terminal.one_line(title)}\n{textwrap.indent(terminal.plain(text).rstrip(), '  ')}")
+
+
+def _attempt_row(attempt: views.Attempt) -> list[str]:
+    ended_at = attempt.ended_at
+    took = "" if ended_at is None else format_duration(max(ended_at - attempt.began_at, 0))
+    size = attempt.stop - attempt.start
+    return [
+        f"{attempt.number}{' (copy)' if attempt.copy else ''}",
+        attempt.node,
+        attempt.outcome,
+        terminal.ago(attempt.began_at),
+        f"{took} for {size:,} tasks" if took and size > 1 else took,
+    ]
+
+
+def task(report: display.TaskReport) -> None:
+    terminal.fields(
+        [
+            ("Task", report.index),
+            ("State", report.state),
+            ("Input", _value(report.input)),
+            ("Output", _value(report.output) if report.state == "done" else ""),
+        ]
+    )
+    if report.attempts:
+        print()
+        headers = ["attempt", "node", "outcome", "began", "took"]
+        terminal.table(headers, [_attempt_row(attempt) for attempt in report.attempts])
+    # Five attempts usually fail in the same words, which are worth reading once.
+    nodes_by_error: dict[str, set[str]] = {}
+    for attempt in report.attempts:
+        if attempt.error:
+            nodes_by_error.setdefault(attempt.error, set()).add(attempt.node)
+    for error, names in nodes_by_error.items():
+        _section(f"Error on {', '.join(sorted(names))}", error)
+    for entry in report.log:
+        _section(f"Log on {entry.node}, {terminal.ago(entry.at)}", entry.text)

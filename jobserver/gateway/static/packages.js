@@ -1,0 +1,34 @@
+// The page of deployed packages and their schedules.
+
+import { h } from "./dom.js";
+import { duration } from "./format.js";
+import { badge, card, command, empty, heading, jobLink, table, when } from "./parts.js";
+import { ask } from "./server.js";
+
+export async function packagesPage({ now }) {
+  const [packages, schedules] = await Promise.all([ask("Packages"), ask("Schedules")]);
+  const jobsOf = (name) => h("a", { href: `#/jobs?package=${encodeURIComponent(name)}` }, name);
+  const packageColumns = [
+    ["Package", (row) => [jobsOf(row.name), h("div.sub.id", row.version.slice(0, 12))]],
+    ["Workload", (row) => row.workload],
+    ["Owner", (row) => row.owner, ".wide"],
+    ["Secrets", (row) => row.secrets.join(", "), ".wide"],
+    ["Deployed", (row) => when(row.deployed_at, now), ".number"],
+  ];
+  const scheduleColumns = [
+    ["Schedule", (row) => [row.name, h("div.sub", jobsOf(row.package))]],
+    ["Runs", (row) => (row.cron ? [h("code", row.cron), h("div.sub", row.timezone)] : `every ${duration(row.every_s)}`)],
+    ["Owner", (row) => row.owner, ".wide"],
+    ["Last job", (row) => row.last_job && jobLink(row.last_job, row.last_job.slice(0, 12)), ".wide.id"],
+    ["Next", (row) => (row.paused ? badge("paused") : when(row.next_at, now)), ".number"],
+  ];
+  return [
+    heading(null, "Packages"),
+    card("Deployed", null, packages.length
+      ? table(packageColumns, packages)
+      : [empty("None yet. A deployed package can be started by name, and over HTTP:"), command("jobowner deploy FOLDER")]),
+    card("Schedules", null, schedules.length
+      ? table(scheduleColumns, schedules)
+      : [empty("None yet. To run a package on a timer:"), command("jobowner schedule add NAME PACKAGE --every 5m")]),
+  ];
+}

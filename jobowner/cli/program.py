@@ -1,0 +1,114 @@
+"""The command group, and the options that several commands share."""
+
+import codecs
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from idlegrid import cli
+
+if TYPE_CHECKING:
+    from jobowner.client import Client
+    from jobowner.job import Job
+
+Decorator = Callable[[Callable[..., Any]], Any]
+
+
+@cli.program("jobowner")
+def main() -> None:
+    """Run jobs on an Idlegrid cluster, or on this PC alone.
+
+    \b
+    Examples:
+      jobowner new primes
+      jobowner run primes limit:=1000000
+      jobowner submit primes limit:=10000000000
+
+    JOB is a job's id, a unique prefix of it, or `last`.
+    """
+
+
+main.add_command(cli.login_command(("owner", "admin")))
+
+
+def command(example: str, name: str | None = None, group: click.Group = main, **more: Any) -> Any:
+    return group.command(name, epilog=f"\b\nExample:\n  jobowner {example}", **more)
+
+
+def connect(*, local: bool = False, slots: int | None = None) -> "Client":
+    """A client that closes with the command."""
+    from jobowner.client import Client
+
+    client = Client.local(slots) if local else Client(cli.current_home())
+    return click.get_current_context().with_resource(client)
+
+
+def find(job: str, session: str | None) -> "Job":
+    return connect().job(job, session)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _encoding(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    try:
+        "".encode(codecs.lookup(name or "utf-8").name)
+    except LookupError:
+        raise click.BadParameter(f"{name!r} is not an encoding such as cp1252.") from None
+    return name
+
+
+session_option = click.option("--session", help="Opens a job that another login submitted.")
+job_arguments = together(click.argument("job"), session_option)
+slots_option = click.option(
+    "--slots", type=click.IntRange(1, 4096), help="Tasks at once. Default: one per core."
+)
+input_options = together(
+    click.argument("words", nargs=-1, metavar="[KEY=TEXT | KEY:=JSON | KEY=@PATH]..."),
+    click.option("--input", "path", metavar="PATH", help="A file or folder; - reads stdin."),
+    click.option(
+        "--input-format",
+        "form",
+        type=click.Choice(["json", "jsonl", "csv", "text", "file"]),
+        help="How to read --input. Default: by its ending.",
+    ),
+    click.option(
+        "--encoding", callback=_encoding, help="The code page of --input, such as cp1252."
+    ),
+    click.option("--delimiter", metavar="CHAR", help="What separates the columns of a CSV input."),
+)
+output_options = together(
+    click.option(
+        "--output",
+        "-o",
+        metavar="PATH",
+        help="Save it: to a .json or .csv file, or its files to a folder.",
+    ),
+    click.option("--force", is_flag=True, help="Let --output replace existing files."),
+    cli.json_option,
+)
+setting_options = together(
+    click.option("--limit", type=click.IntRange(1, 2**53), help="Try only the first N tasks."),
+    click.option("--timeout", type=cli.DURATION, help="The longest that one attempt may run."),
+    click.option("--attempts", type=int, help="Failures of a task before it is given up."),
+    click.option(
+        "--on-failure",
+        type=click.Choice(["fail", "skip"]),
+        help="With skip, reduce without the tasks that were given up.",
+    ),
+    click.option("--deadline", type=cli.DURATION, help="Then stop, and reduce what there is."),
+    click.option(
+        "--speculate/--no-speculate", default=None, help="Run a second copy of overdue tasks."
+    ),
+    click.option("--priority", type=int, help="Higher goes first among your jobs."),
+    click.option("--tag", "--tags", "tags", multiple=True, help="Only on such nodes; repeatable."),
+)
+package_folder = click.Path(exists=True, file_okay=False, path_type=Path)

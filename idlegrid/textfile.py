@@ -37,7 +37,9 @@ def parse_json(text: str, name: str, first_line: int = 1) -> Any:
         return _JSON.decode(text)
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
-        raise UsageError(f"{name}, {place}: this is not JSON ({error.msg}).") from None
+        found = text[error.pos : error.pos + 20].partition("\n")[0]
+        reason = f"{error.msg}, found {repr(found) if found else 'the end'}"
+        raise UsageError(f"{name}, {place}: this is not JSON ({reason}).") from None
     except ValueError as error:
         raise UsageError(f"{name}: {error}.") from None
     except RecursionError:

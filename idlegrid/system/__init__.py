@@ -30,8 +30,11 @@ __all__ = [
     "on_stop",
     "quiet_popen_options",
     "raise_open_files_limit",
+    "shared_folder",
+    "shared_home",
     "shared_socket",
     "sync_folder",
+    "usable_cores",
 ]
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx"}
@@ -40,8 +43,10 @@ make_private = _native.make_private
 no_crash_dialogs = _native.no_crash_dialogs
 quiet_popen_options = _native.quiet_popen_options
 raise_open_files_limit = _native.raise_open_files_limit
+shared_folder = _native.shared_folder
 shared_socket = _native.shared_socket
 sync_folder = _native.sync_folder
+usable_cores = _native.usable_cores
 
 
 def _platform() -> str:
@@ -54,6 +59,11 @@ def _platform() -> str:
 
 
 PLATFORM = _platform()
+
+
+def shared_home() -> Path:
+    """The home of what was installed with `--system`."""
+    return shared_folder() / "home"
 
 
 def describe_exit(code: int) -> str:

@@ -20,6 +20,19 @@ def processor() -> str:
     return os.uname().machine
 
 
+def usable_cores() -> int:
+    """A batch system may have given this process only some of them."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def shared_folder() -> Path:
+    """Where a daemon that serves the whole machine keeps its data."""
+    macos = sys.platform == "darwin"
+    return Path("/Library/Application Support/Idlegrid" if macos else "/var/lib/idlegrid")
+
+
 def describe_crash(code: int) -> str:
     if code >= 0:
         return ""

@@ -34,6 +34,15 @@ def processor() -> str:
     return "arm64" if "(ARM64)" in sys.version else "amd64"
 
 
+def usable_cores() -> int:
+    return os.cpu_count() or 1
+
+
+def shared_folder() -> Path:
+    """Where a daemon that serves the whole machine keeps its data."""
+    return Path(os.environ.get("PROGRAMDATA", r"C:\ProgramData"), "Idlegrid")
+
+
 def describe_crash(code: int) -> str:
     status = code & 0xFFFFFFFF
     if status in _CRASHES:

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from ctypes import byref, c_void_p
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPWSTR
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 assert sys.platform == "win32"
 
-_DACL = 0x4
+_OWNER, _DACL = 0x1, 0x4
+_LONGEST_DESCRIPTOR = 0x11000
 _PROTECTED_DACL = 0x80000000
 _SE_DACL_PROTECTED = 0x1000
 _SE_FILE_OBJECT = 1
@@ -39,6 +40,7 @@ _read_token = function("advapi32.GetTokenInformation", HANDLE, DWORD, c_void_p, 
 _spell_sid = function("advapi32.ConvertSidToStringSidW", c_void_p, c_void_p)
 _read_security = function("advapi32.GetFileSecurityW", LPCWSTR, DWORD, c_void_p, DWORD, c_void_p)
 _read_control = function("advapi32.GetSecurityDescriptorControl", c_void_p, c_void_p, c_void_p)
+_read_owner = function("advapi32.GetSecurityDescriptorOwner", c_void_p, c_void_p, c_void_p)
 _read_dacl = function("advapi32.GetSecurityDescriptorDacl", c_void_p, c_void_p, c_void_p, c_void_p)
 _parse_security = function(
     "advapi32.ConvertStringSecurityDescriptorToSecurityDescriptorW",
@@ -47,29 +49,46 @@ _parse_security = function(
 
 
 def user_sid() -> str:
-    token, user, text = HANDLE(), (c_void_p * 64)(), LPWSTR()
+    token, user = HANDLE(), (c_void_p * 64)()
     _open_token(_THIS_PROCESS, _TOKEN_QUERY, byref(token))
     try:
         _read_token(token, _TOKEN_USER, user, ctypes.sizeof(user), byref(DWORD()))
     finally:
         close_handle(token)
-    _spell_sid(user[0], byref(text))
-    sid = str(text.value)
+    return _spelled(user[0])
+
+
+def owner_sid(folder: Path) -> str:
+    security, owner = _security(folder, _OWNER), c_void_p()
+    _read_owner(security, byref(owner), byref(BOOL()))
+    return _spelled(owner)
+
+
+def _spelled(sid: object) -> str:
+    text = LPWSTR()
+    _spell_sid(sid, byref(text))
+    spelled = str(text.value)
     ctypes.windll.kernel32.LocalFree(text)
-    return sid
+    return spelled
+
+
+def _security(folder: Path, part: int) -> object:
+    security = ctypes.create_string_buffer(_LONGEST_DESCRIPTOR)
+    _read_security(str(folder), part, security, len(security), byref(DWORD()))
+    return security
 
 
 def has_own_access_list(folder: Path) -> bool:
     """Whether the folder has stopped inheriting its parent's permissions."""
-    security, control = ctypes.create_string_buffer(0x11000), ctypes.c_ushort()
-    _read_security(str(folder), _DACL, security, len(security), byref(DWORD()))
-    _read_control(security, byref(control), byref(DWORD()))
+    control = ctypes.c_ushort()
+    _read_control(_security(folder, _DACL), byref(control), byref(DWORD()))
     return bool(control.value & _SE_DACL_PROTECTED)
 
 
-def allow_only(folder: Path, sids: list[str]) -> None:
+def allow_only(folder: Path, sids: Iterable[str], readers: Iterable[str] = ()) -> None:
     """Opens a folder and its contents to these accounts, the system and administrators alone."""
     entries = "".join(f"(A;OICI;FA;;;{sid})" for sid in [*sids, "SY", "BA"])
+    entries += "".join(f"(A;;FRFX;;;{sid})" for sid in readers)  # of the folder itself only
     security, dacl = c_void_p(), c_void_p()
     _parse_security(f"D:P{entries}", 1, byref(security), None)
     try:

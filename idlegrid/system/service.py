@@ -1,0 +1,67 @@
+"""A daemon as the system's service manager sees it."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from idlegrid import system
+from idlegrid.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Service:
+    role: Literal["node", "server"]
+    home: Path
+    system: bool = False  # from boot, under an account of its own
+    arguments: tuple[str, ...] = ()  # for the daemon's `run`
+
+    @property
+    def name(self) -> str:
+        """Differs by home, so that one PC can serve several servers."""
+        digest = hashlib.sha256(os.fsencode(os.path.normcase(self.home))).hexdigest()
+        return f"idlegrid-{self.role}-{digest[:8]}"
+
+    @property
+    def program(self) -> str:
+        return "tasknode" if self.role == "node" else "jobserver"
+
+    @property
+    def folder(self) -> Path:
+        return self.home / self.role
+
+    @property
+    def argv(self) -> list[str]:
+        return python(self.program, "run", "--home", str(self.home), *self.arguments)
+
+    @property
+    def sensor(self) -> list[str]:
+        """What to start in each logon, where the daemon cannot see the user itself."""
+        return python("tasknode.sensor") if self.system and self.role == "node" else []
+
+
+def python(module: str, *arguments: str) -> list[str]:
+    # -P, so that nothing is imported from whichever folder it is started in.
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def run_tool(*argv: str, advice: str = "", check: bool = True) -> None:
+    """Runs one of the system's own commands, and turns its failure into a message."""
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            **system.quiet_popen_options(),
+        )
+        said = (done.stderr or done.stdout).strip() or system.describe_exit(done.returncode)
+        problem = said if done.returncode else ""
+    except OSError as error:
+        problem = str(error.strerror)
+    if problem and check:
+        raise UsageError(f"`{' '.join(argv)}` failed: {problem}\n{advice}".strip())

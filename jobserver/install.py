@@ -1,0 +1,102 @@
+"""`jobserver install` and `uninstall`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from idlegrid import cli, disk, system, terminal
+from idlegrid.errors import GridError
+
+_file = click.Path(exists=True, dir_okay=False, resolve_path=True)
+
+
+def _kept_flags(home: Path) -> Path:
+    return home / "server" / "installed.json"
+
+
+def _home(at_boot: bool) -> Path:
+    """A home that was asked for stays the home, so that the data can be on a bigger disk."""
+    from idlegrid import installing
+
+    home = cli.current_home()
+    return system.shared_home() if at_boot and installing.is_default(home) else home
+
+
+def _answering_port(home: Path) -> int | None:
+    from idlegrid import asks, login
+    from idlegrid.connection import Connection
+
+    if admin := login.find(home, "admin"):  # which the server writes as it starts
+        try:
+            with Connection(admin, patience_s=1) as connection:
+                connection.ask(asks.Health())
+        except GridError:
+            return None
+        return login.split_address(admin.addresses[0])[1]
+    return None
+
+
+@click.command(cls=cli.Command)
+@click.option("--listen", metavar="HOST:PORT", help="As for `run`.")
+@click.option("--http", metavar="HOST:PORT|off", help="As for `run`.")
+@click.option("--tls-cert", type=_file, help="As for `run`.")
+@click.option("--tls-key", type=_file, help="As for `run`.")
+@click.option("--system", "at_boot", is_flag=True, help="From boot. Needs admin rights.")
+def install(at_boot: bool, **flags: Any) -> None:
+    """Run the server in the background from now on, and restart it after a crash.
+
+    Run again, it restarts the server on the version now installed, and keeps earlier flags.
+
+    \b
+    Example:
+      jobserver install --system
+    """
+    from idlegrid import installing, login
+    from idlegrid.system.autostart import native
+    from idlegrid.system.service import Service
+
+    for address in (flags["listen"], flags["http"]):
+        if address:
+            login.split_address(address)  # before a running server is stopped for it
+    home = _home(at_boot)
+    if at_boot:
+        native.prepare_system()
+    system.make_private(home)
+    kept = json.loads(_kept_flags(home).read_bytes()) if _kept_flags(home).exists() else {}
+    flags = kept | {name: value for name, value in flags.items() if value is not None}
+    arguments = tuple(f"--{name.replace('_', '-')}={value}" for name, value in flags.items())
+    installing.install(
+        Service("server", home, at_boot, arguments), lambda: _answering_port(home) is not None
+    )
+    disk.write_whole(_kept_flags(home), json.dumps(flags).encode())
+    start = "with the machine" if at_boot else "when you log on (--system: with the machine)"
+    where = "" if installing.is_default(home) else f' --home "{home}"'
+    terminal.say(
+        f"The server is running, and starts {start}.\n"
+        "To let other PCs through the firewall, run this with admin rights:\n"
+        f"  {native.firewall_rule(_answering_port(home) or login.DEFAULT_PORT)}\n"
+        f"Then invite them{', with admin rights too' if at_boot else ''}:\n"
+        f"  adminclient{where} invite node --uses 50"
+    )
+
+
+@click.command(cls=cli.Command)
+@click.option("--system", "at_boot", is_flag=True, help="The server that starts with the machine.")
+def uninstall(at_boot: bool) -> None:
+    """Stop the server and remove its start-up entry. Its jobs and keys stay.
+
+    \b
+    Example:
+      jobserver uninstall --system
+    """
+    from idlegrid import installing
+    from idlegrid.system.service import Service
+
+    home = _home(at_boot)
+    if installing.uninstall(Service("server", home)):
+        disk.remove(_kept_flags(home))
+        terminal.say(f"The server has stopped and will not start again. Its data is in {home}.")
+    else:
+        terminal.say(f"No server is installed in {home}.")

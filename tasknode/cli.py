@@ -1,0 +1,272 @@
+"""The `tasknode` command."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from idlegrid import cli, system, terminal, units
+from idlegrid import home as homes
+from idlegrid.errors import UsageError
+
+_INVITATION = "IDLEGRID_INVITATION"
+_name = click.option("--name", help="What to be called. Default: this PC's name.")
+_proxy = click.option("--proxy", metavar="HOST:PORT", help="Reach the server through SOCKS5.")
+
+
+def _run_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        _name,
+        click.option("--slots", metavar="N", help="Cores to use, or a share: 50%. Default: all."),
+        click.option("--threads", metavar="N", help="Most `io` tasks at once. Default: 100."),
+        click.option("--memory", metavar="SIZE", help="For all tasks, such as 4GB or 50%."),
+        click.option(
+            "--when",
+            type=click.Choice(["always", "idle"]),
+            help="Default: idle once installed, otherwise always.",
+        ),
+        click.option("--server", metavar="HOST:PORT", help="An address to try first."),
+        _proxy,
+        click.option(
+            "--set",
+            "others",
+            metavar="KEY=VALUE",
+            multiple=True,
+            help="Any other setting; `tasknode set` lists them.",
+        ),
+        click.option(
+            "--exit-when-idle", type=cli.DURATION, help="End after this long without a task."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _given(others: tuple[str, ...] = (), **flags: str | None) -> dict[str, object]:
+    if bad := [pair for pair in others if "=" not in pair]:
+        raise UsageError(f"--set takes KEY=VALUE, such as idle_after=10m, not {bad[0]!r}.")
+    named: dict[str, object] = {key: value for key, value in flags.items() if value is not None}
+    return dict(pair.split("=", 1) for pair in others) | named
+
+
+def _node_home() -> Path:
+    """This user's node or, failing that, the one that serves the whole PC."""
+    from tasknode import desk
+
+    home = cli.current_home()
+    mine = (home / "logins" / "node.json").exists()
+    if mine or not desk.shared().exists():
+        return home
+    from idlegrid import installing
+
+    return system.shared_home() if installing.is_default(home) else home
+
+
+def _join(home: Path, invitation: str, given: dict[str, object]) -> str:
+    from idlegrid import enrol
+    from tasknode import settings
+
+    chosen = settings.load(home, given)  # a bad flag must not use the invitation up
+    return enrol.join(home, invitation, ("node",), chosen.name, chosen.proxy).name
+
+
+def _ensure_joined(home: Path, invitation: str | None, given: dict[str, object]) -> None:
+    """A node that has joined this server needs neither the invitation nor an answer to start."""
+    from idlegrid import login
+
+    if invitation:
+        known = login.find(home, "node")
+        if not known or known.server_key != login.Invitation.parse(invitation).server_key:
+            _join(home, invitation, given)
+    login.require(home, "node")
+
+
+@cli.program("tasknode")
+def main() -> None:
+    """Lend this PC to an Idlegrid server.
+
+    \b
+    Example:
+      tasknode install INVITATION
+      tasknode status
+    """
+
+
+@main.command()
+@click.argument("invitation")
+@_name
+@_proxy
+def join(invitation: str, **flags: Any) -> None:
+    """Join a server, once per home.
+
+    \b
+    Example, with the word that `adminclient invite node` prints:
+      tasknode join INVITATION
+    """
+    from tasknode import settings
+
+    home, given = cli.current_home(), _given(**flags)
+    name = _join(home, invitation, given)
+    settings.save(home, given)
+    terminal.say(f"Joined as {name}. Start it with `tasknode install`, or `tasknode run`.")
+
+
+@main.command()
+@_run_options
+def run(exit_when_idle: float | None, **flags: Any) -> None:
+    """Work in the foreground until Ctrl-C. Flags override the settings file.
+
+    It joins by itself if IDLEGRID_INVITATION is set.
+
+    \b
+    Example:
+      tasknode run --slots 4 --exit-when-idle 10m
+    """
+    from tasknode import loop
+    from tasknode.guest import Guest
+
+    home, given = cli.current_home(), _given(**flags)
+    _ensure_joined(home, os.environ.pop(_INVITATION, None), given)  # which tasks must not see
+    guest = Guest(home, given)
+    try:
+        loop.run(home, guest, exit_when_idle)
+    finally:
+        guest.close()
+
+
+@main.command()
+@click.argument("invitation", required=False)
+@click.option("--system", "at_boot", is_flag=True, help="From boot, for all users. Needs an admin.")
+@_run_options
+def install(
+    invitation: str | None, at_boot: bool, exit_when_idle: float | None, **flags: Any
+) -> None:
+    """Work in the background whenever this PC is idle, from now on.
+
+    Flags are saved as settings. Run again, it restarts the node on the version now installed,
+    and keeps its identity and settings.
+
+    \b
+    Example:
+      tasknode install INVITATION --slots 50% --set idle_after=10m
+    """
+    from idlegrid import installing
+    from tasknode import install as installer
+    from tasknode import settings
+
+    home, given = _node_home(), _given(**flags)
+    if at_boot or home == system.shared_home():
+        if home != system.shared_home() and not installing.is_default(home):
+            raise UsageError(f"--system keeps its data in {system.shared_home()}; give no home.")
+        home = installer.system_home(homes.locate())
+    settings.load(home, given)
+    inherited = os.environ.pop(_INVITATION, None)
+    if invitation:
+        _join(home, invitation, given)  # which also mends a login that was revoked
+    else:
+        _ensure_joined(home, inherited, given)
+    installer.install(home, given, exit_when_idle)
+    start = "with the PC" if home == system.shared_home() else "whenever you log on"
+    terminal.say(f"The node is running, and starts {start}.")
+    terminal.say("`tasknode status` shows what it does, and `tasknode pause` stops it for a while.")
+
+
+@main.command()
+@click.option("--system", "at_boot", is_flag=True, help="The node that starts with the PC.")
+def uninstall(at_boot: bool) -> None:
+    """Stop the node, and remove its start-up entry, key, settings, logs and caches.
+
+    \b
+    Example:
+      tasknode uninstall
+    """
+    from tasknode import install as installer
+
+    home = system.shared_home() if at_boot else _node_home()
+    removed = installer.uninstall(home)
+    terminal.say("The node has been removed." if removed else f"There is no node in {home}.")
+
+
+@main.command()
+@cli.json_option
+def status(as_json: bool) -> None:
+    """Show what the node is doing, or why it is not.
+
+    \b
+    Example:
+      tasknode status
+    """
+    from tasknode import status as report
+
+    (terminal.print_json if as_json else report.show)(report.gather(_node_home()))
+
+
+def _desk() -> Path:
+    from idlegrid import login
+    from tasknode import desk
+
+    home = _node_home()
+    if not desk.of(home).is_dir():
+        login.require(home, "node")
+    return desk.of(home)
+
+
+@main.command()
+@click.argument("duration", type=cli.DURATION, required=False)
+def pause(duration: float | None) -> None:
+    """Stop working for a while, or until `resume`. A pause outlasts a restart.
+
+    \b
+    Example:
+      tasknode pause 2h
+    """
+    from tasknode import desk
+
+    desk.pause(_desk(), duration)
+    span = (
+        "until `tasknode resume`" if duration is None else f"for {units.format_duration(duration)}"
+    )
+    terminal.say(f"Paused {span}.")
+
+
+@main.command()
+def resume() -> None:
+    """End a pause.
+
+    \b
+    Example:
+      tasknode resume
+    """
+    from tasknode import desk
+
+    desk.resume(_desk())
+    terminal.say("Resumed.")
+
+
+@main.command("set")
+@click.argument("key", required=False)
+@click.argument("value", required=False)
+def set_(key: str | None, value: str | None) -> None:
+    """Change a setting; a running node follows. Alone, it prints the settings file.
+
+    \b
+    Examples:
+      tasknode set idle_after 10m
+      tasknode set hours "Mon-Fri 18:00-08:00, Sat-Sun"
+      tasknode set server grid.example.com:7470
+      tasknode set slots default
+    """
+    from tasknode import install as installer
+    from tasknode import settings
+
+    home = _node_home()
+    if key is None:
+        print(terminal.plain(settings.text_of(home)), end="")
+    elif value is None:
+        raise UsageError(f"Give a value as well: tasknode set {key} VALUE")
+    else:
+        installer.change(home, {key: None if value == "default" else value})
+        terminal.say(f"Saved in {settings.path(home)}.")

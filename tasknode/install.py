@@ -1,0 +1,71 @@
+"""Putting a node into the background, and taking every trace of it away."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from idlegrid import disk, installing, system
+from idlegrid.errors import UsageError
+from idlegrid.system.autostart import native
+from idlegrid.system.service import Service
+from tasknode import desk, settings
+
+
+def install(home: Path, flags: Mapping[str, object], exit_when_idle_s: float | None) -> None:
+    """The home has joined already."""
+    settings.save(home, flags)
+    settings.installed_mark(home).touch()
+    arguments = () if exit_when_idle_s is None else ("--exit-when-idle", str(exit_when_idle_s))
+    service = Service("node", home, home == system.shared_home(), arguments)
+    if service.system:
+        native.open_to_everyone(desk.of(home))
+
+    def pid() -> int | None:
+        return (desk.read_status(desk.of(home)) or {}).get("pid")
+
+    earlier = pid()
+    try:
+        installing.install(service, lambda: pid() not in (None, earlier))
+    except BaseException:
+        if not native.exists(service):
+            disk.remove(settings.installed_mark(home))
+        raise
+
+
+def system_home(own_home: Path) -> Path:
+    """Gets the machine ready for a node that starts at boot."""
+    if native.exists(Service("node", own_home)):
+        raise UsageError("A node is installed for this user. Run `tasknode uninstall` first.")
+    return installing.prepare_system_home()
+
+
+def change(home: Path, changes: Mapping[str, object]) -> None:
+    shared = home == system.shared_home()
+    if shared:
+        native.prepare_system()
+    settings.save(home, changes)
+    if shared:
+        native.give_to_service(home)
+
+
+def uninstall(home: Path) -> bool:
+    """Leaves whatever else uses the home. Says whether there was a node."""
+    shared = home == system.shared_home()
+    if shared:
+        native.prepare_system()
+    traces = [home / "node", home / "logins" / "node.json", desk.of(home)]
+    found = installing.uninstall(Service("node", home)) or any(map(os.path.exists, traces))
+
+    def removed() -> bool:
+        for trace in traces:
+            disk.remove(trace)
+        return not any(map(os.path.exists, traces))
+
+    # Windows lets go of a process's files a moment after its locks.
+    if not installing.wait_until(removed):
+        raise UsageError(f"The node has stopped, but files in {home} are in use. Try again later.")
+    installing.remove_if_empty(home / "logins", home)
+    if shared and not (home / "server").exists():
+        disk.remove(system.shared_folder())  # with the caches of the account, whose home it was
+        native.forget_account()
+    return found

@@ -1,0 +1,82 @@
+"""Whether the node may work now. Readings and the time go in, and a verdict comes out."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tasknode.settings import Settings
+
+# A reason holds no figure, so that it changes only when something has happened.
+PAUSED = "paused at the PC"
+OUT_OF_HOURS = "outside its hours"
+ON_BATTERY = "on battery"
+IN_USE = "the PC is in use"
+CPU_BUSY = "other programs are using the CPU"
+
+CPU_WINDOW_S = 10.0
+CPU_CALM_S = 20.0
+SHORT_MEMORY = 0.1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: str = ""  # why tasks must stop; empty while they may run
+    hand_back: bool = False
+
+
+@dataclass(frozen=True)
+class Readings:
+    clock: tuple[int, int, int]  # local weekday (Monday is 0), hour and minute
+    paused: bool = False
+    idle_s: float | None = None  # None where input cannot be seen
+    on_battery: bool = False
+    others_cpu_s: float | None = None  # a running total, divided by the number of cores
+    free_memory: float = 1.0  # a share of all memory
+
+
+class Policy:
+    def __init__(self) -> None:
+        self._cpu: deque[tuple[float, float]] = deque()
+        self._cpu_busy_at = -math.inf
+        self._stopped_at = math.inf
+        self._verdict = Verdict()
+
+    def judge(self, now: float, settings: "Settings", readings: Readings) -> Verdict:
+        if self._others_share(now, readings.others_cpu_s) > settings.other_cpu:
+            self._cpu_busy_at = now
+        reason = self._reason(now, settings, readings)
+        self._stopped_at = min(self._stopped_at, now) if reason else math.inf
+        # Handing back frees memory, which must not make the node ask for the tasks again.
+        hand_back = bool(reason) and (
+            self._verdict.hand_back
+            or readings.free_memory < SHORT_MEMORY
+            or now - self._stopped_at >= settings.hand_back_after_s
+        )
+        self._verdict = Verdict(reason, hand_back)
+        return self._verdict
+
+    def _reason(self, now: float, settings: "Settings", readings: Readings) -> str:
+        if readings.paused:
+            return PAUSED
+        if not settings.hours.allow(*readings.clock):
+            return OUT_OF_HOURS
+        if settings.when == "always":
+            return ""
+        if readings.on_battery and not settings.on_battery:
+            return ON_BATTERY
+        if readings.idle_s is not None and readings.idle_s < settings.idle_after_s:
+            return IN_USE
+        return CPU_BUSY if now - self._cpu_busy_at < CPU_CALM_S else ""
+
+    def _others_share(self, now: float, total_s: float | None) -> float:
+        """Averaged, because the counters of the system and of tasks do not move in step."""
+        if total_s is None:
+            self._cpu.clear()
+            return 0.0
+        self._cpu.append((now, total_s))
+        while len(self._cpu) > 1 and self._cpu[1][0] <= now - CPU_WINDOW_S:
+            self._cpu.popleft()
+        then, total_then_s = self._cpu[0]
+        return min((total_s - total_then_s) / max(now - then, CPU_WINDOW_S), 1.0)

@@ -1,0 +1,77 @@
+"""What `tasknode status` tells the person at the PC."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from idlegrid import login, terminal, units
+from idlegrid.errors import GridError
+from tasknode import desk, policy, settings
+
+
+def gather(home: Path) -> dict[str, Any]:
+    live = desk.read_status(desk.of(home))
+    until = desk.paused_until(desk.of(home))
+    status = {
+        "state": _state(live),
+        "home": str(home),
+        "installed": desk.of(home) == desk.shared()
+        or os.path.exists(settings.installed_mark(home)),
+        "paused": until is not None,
+        "paused_until": None if until == math.inf else until,
+    }
+    return status | (live or {"problem": _why_stopped(home)})
+
+
+def show(status: dict[str, Any]) -> None:
+    home, running = Path(status["home"]), status["state"] != "stopped"
+    state = ": ".join(filter(None, [status["state"], status.get("reason")]))
+    rows = [("Node", status.get("name")), ("State", state.replace(f": {policy.PAUSED}", ""))]
+    if status["paused"]:
+        until = status["paused_until"]
+        rows.append(
+            ("Pause", f"ends {terminal.ago(until)}" if until else "until `tasknode resume`")
+        )
+    if running:
+        slots = units.counted(status["slots"], "slot")
+        rows += [
+            ("Server", status["server"] if status["connected"] else "not connected"),
+            ("Tasks", f"{status['running']:,} running, {status['done']:,} done, {slots}"),
+            ("Packages", ", ".join(status["packages"])),
+            ("Works", _when(status)),
+        ]
+    rows += [
+        ("Problem", status["problem"]),
+        ("Problem", status.get("settings_problem")),
+        ("Settings", settings.path(home) if os.path.exists(settings.path(home)) else None),
+        ("Log", log if os.path.exists(log := home / "node" / "node.log") else None),
+    ]
+    terminal.fields(rows)
+
+
+def _state(live: dict[str, Any] | None) -> str:
+    if live is None:
+        return "stopped"
+    if live["reason"]:
+        return "paused"
+    return "working" if live["running"] else "idle" if live["connected"] else "connecting"
+
+
+def _when(status: dict[str, Any]) -> str:
+    if status["when"] == "always":
+        return "always"
+    if status["sees_input"]:
+        return "while nobody uses the PC"
+    return "while the CPU is free: keyboard and mouse cannot be seen here"
+
+
+def _why_stopped(home: Path) -> str:
+    try:
+        settings.load(home)
+        login.require(home, "node")
+    except GridError as error:
+        return str(error)
+    except PermissionError:  # a `--system` home is closed to the PC's users
+        pass
+    return "It is not running. Start it with `tasknode install`, or `tasknode run`."

@@ -112,7 +112,10 @@ KEYS = {
     "on_battery": _Key("on_battery", _switch, False, "Whether to work on battery."),
     "hours": _Key("hours", hours.parse, "any", 'Such as "Mon-Fri 18:00-08:00, Sat-Sun".'),
     "hand_back_after": _Key(
-        "hand_back_after_s", units.parse_duration, "8m", "How long stopped tasks wait in memory."
+        "hand_back_after_s",
+        units.parse_duration,
+        "8m",
+        "How long stopped tasks wait. Keep it over idle_after.",
     ),
     "keep_awake": _Key("keep_awake", _switch, True, "Hold off sleep while working on mains power."),
     "slots": _Key("slots", _slots, "100%", "Cores to use: a number, or a share."),

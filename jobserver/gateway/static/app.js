@@ -10,7 +10,12 @@ import { Refusal, ask, logIn, logOut, overview } from "./server.js";
 
 const REFRESH_MS = 2000;
 const SLOWEST_REFRESH_MS = 10000;
-const SECTIONS = [["Overview", ""], ["Jobs", "jobs"], ["Nodes", "nodes"], ["Packages", "packages"]];
+const SECTIONS = [
+  ["Overview", ""],
+  ["Jobs", "jobs"],
+  ["Nodes", "nodes"],
+  ["Packages", "packages"],
+];
 const PAGES = [
   [/^\/?$/, overviewPage],
   [/^\/jobs$/, jobsPage],
@@ -20,7 +25,9 @@ const PAGES = [
   [/^\/nodes\/([^/]+)$/, nodePage],
   [/^\/packages$/, packagesPage],
 ];
-const [nav, status, page, toast] = ["nav", "status", "page", "toast"].map((id) => document.getElementById(id));
+const [nav, status, page, toast] = ["nav", "status", "page", "toast"].map((id) =>
+  document.getElementById(id),
+);
 
 let timer, toastTimer, shownPath;
 let turn = 0; // an answer that comes after a newer refresh has begun is dropped
@@ -33,26 +40,42 @@ function say(text) {
 
 function showFrame(path, health, state) {
   const current = (part) => part === (path.split("/")[1] ?? "") && "page";
-  update(nav, SECTIONS.map(([label, part]) => h("a", { href: `#/${part}`, "aria-current": current(part) }, label)));
-  update(status, h("span.badge", { "data-state": state }, health), h("button.quiet", { "data-logout": "" }, "Log out"));
+  update(
+    nav,
+    SECTIONS.map(([label, part]) =>
+      h("a", { href: `#/${part}`, "aria-current": current(part) }, label),
+    ),
+  );
+  update(
+    status,
+    h("span.badge", { "data-state": state }, health),
+    h("button.quiet", { "data-logout": "" }, "Log out"),
+  );
 }
 
 function showLogin() {
   update(nav);
   update(status);
-  update(page, h("div.login", card(
-    "Log in",
-    null,
-    h("p", "Run this where you are logged in as an admin, and open the link that it prints."),
-    command("adminclient dashboard"),
-    h("p.muted", "A link works once. The login lasts 12 hours."),
-  )));
+  update(
+    page,
+    h(
+      "div.login",
+      card(
+        "Log in",
+        null,
+        h("p", "Run this where you are logged in as an admin, and open the link that it prints."),
+        command("adminclient dashboard"),
+        h("p.muted", "A link works once. The login lasts 12 hours."),
+      ),
+    ),
+  );
 }
 
 async function content(seen, path, query) {
   for (const [pattern, render] of PAGES) {
     const match = pattern.exec(path);
-    if (match) return render(seen, new URLSearchParams(query), ...match.slice(1).map(decodeURIComponent));
+    if (match)
+      return render(seen, new URLSearchParams(query), ...match.slice(1).map(decodeURIComponent));
   }
   throw new Refusal(404, "There is no such page.");
 }
@@ -78,13 +101,18 @@ async function refresh() {
     showFrame(path, "No answer from the server", "failed");
   } else {
     showFrame(path, seen.problem ? "Has a problem" : "Healthy", seen.problem ? "failed" : "done");
-    const problem = seen.problem && h("section.notice.bad", h("h2", "The server has a problem"), h("p", seen.problem));
+    const problem =
+      seen.problem &&
+      h("section.notice.bad", h("h2", "The server has a problem"), h("p", seen.problem));
     update(page, problem, error ? h("section.notice", h("p", error.message)) : body);
     if (path !== shownPath) scrollTo(0, 0);
     shownPath = path;
   }
   // A server that is slow to answer is asked less often, and a hidden tab asks nothing.
-  const pause = Math.min(Math.max(REFRESH_MS, 20 * (performance.now() - began)), SLOWEST_REFRESH_MS);
+  const pause = Math.min(
+    Math.max(REFRESH_MS, 20 * (performance.now() - began)),
+    SLOWEST_REFRESH_MS,
+  );
   timer = setTimeout(() => document.hidden || refresh(), pause);
 }
 

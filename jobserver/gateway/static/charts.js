@@ -47,7 +47,10 @@ export function overTime({ history, now }, span, tone, column, ceilingColumn) {
         h("path.curve", { d: path(values) }),
       ],
     ),
-    h("div.x-axis", [`${duration(span)} ago`, duration(span / 2), "now"].map((t) => h("span", t))),
+    h(
+      "div.x-axis",
+      [`${duration(span)} ago`, duration(span / 2), "now"].map((t) => h("span", t)),
+    ),
   );
 }
 
@@ -76,7 +79,9 @@ function describe(attempt, seconds) {
     attempt.copy && "a copy of an overdue task",
     attempt.number > 1 && `attempt ${attempt.number}`,
     attempt.error && lastLine(attempt.error),
-  ].filter(Boolean).join("\n");
+  ]
+    .filter(Boolean)
+    .join("\n");
 }
 
 export function timeline(job, attempts, now) {
@@ -119,8 +124,13 @@ export function timeline(job, attempts, now) {
     h("div.x-axis", [0, 0.25, 0.5, 0.75, 1].map(tick)),
     h(
       "div.legend",
-      kinds.filter((kind) => present.has(kind)).map((kind) => h("span", { "data-state": kind }, kind)),
-      h("em", attempts.length >= 1000 ? "The latest 1,000 attempts" : counted(attempts.length, "attempt")),
+      kinds
+        .filter((kind) => present.has(kind))
+        .map((kind) => h("span", { "data-state": kind }, kind)),
+      h(
+        "em",
+        attempts.length >= 1000 ? "The latest 1,000 attempts" : counted(attempts.length, "attempt"),
+      ),
     ),
   );
 }

@@ -12,9 +12,10 @@ export function h(selector, ...children) {
   for (const child of children.flat(Infinity)) {
     if (child == null || child === false || child === "") continue;
     if (child.constructor !== Object) element.append(child);
-    else for (const [name, value] of Object.entries(child)) {
-      if (value != null && value !== false) element.setAttribute(name, value);
-    }
+    else
+      for (const [name, value] of Object.entries(child)) {
+        if (value != null && value !== false) element.setAttribute(name, value);
+      }
   }
   return element;
 }

@@ -7,7 +7,12 @@ export const lastLine = (text) => text.trim().split("\n").at(-1);
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 export function duration(seconds) {
-  for (const [unit, length] of [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]]) {
+  for (const [unit, length] of [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+    ["s", 1],
+  ]) {
     const amount = seconds / length;
     if (amount >= 1) return `${+amount.toFixed(amount < 10 ? 1 : 0)} ${unit}`;
   }

@@ -17,18 +17,42 @@ export async function packagesPage({ now }) {
   ];
   const scheduleColumns = [
     ["Schedule", (row) => [row.name, h("div.sub", jobsOf(row.package))]],
-    ["Runs", (row) => (row.cron ? [h("code", row.cron), h("div.sub", row.timezone)] : `every ${duration(row.every_s)}`)],
+    [
+      "Runs",
+      (row) =>
+        row.cron
+          ? [h("code", row.cron), h("div.sub", row.timezone)]
+          : `every ${duration(row.every_s)}`,
+    ],
     ["Owner", (row) => row.owner, ".wide"],
-    ["Last job", (row) => row.last_job && jobLink(row.last_job, row.last_job.slice(0, 12)), ".wide.id"],
+    [
+      "Last job",
+      (row) => row.last_job && jobLink(row.last_job, row.last_job.slice(0, 12)),
+      ".wide.id",
+    ],
     ["Next", (row) => (row.paused ? badge("paused") : when(row.next_at, now)), ".number"],
   ];
   return [
     heading(null, "Packages"),
-    card("Deployed", null, packages.length
-      ? table(packageColumns, packages)
-      : [empty("None yet. A deployed package can be started by name, and over HTTP:"), command("jobowner deploy FOLDER")]),
-    card("Schedules", null, schedules.length
-      ? table(scheduleColumns, schedules)
-      : [empty("None yet. To run a package on a timer:"), command("jobowner schedule add NAME PACKAGE --every 5m")]),
+    card(
+      "Deployed",
+      null,
+      packages.length
+        ? table(packageColumns, packages)
+        : [
+            empty("None yet. A deployed package can be started by name, and over HTTP:"),
+            command("jobowner deploy FOLDER"),
+          ],
+    ),
+    card(
+      "Schedules",
+      null,
+      schedules.length
+        ? table(scheduleColumns, schedules)
+        : [
+            empty("None yet. To run a package on a timer:"),
+            command("jobowner schedule add NAME PACKAGE --every 5m"),
+          ],
+    ),
   ];
 }

@@ -1,7 +1,7 @@
 // The pieces that pages are made of.
 
 import { h } from "./dom.js";
-import { ago } from "./format.js";
+import { ago, number } from "./format.js";
 
 export const badge = (state) => h("span.badge", { "data-state": state }, state);
 export const empty = (...text) => h("p.empty", text);
@@ -40,7 +40,11 @@ export function action(label, ask, confirm) {
 }
 
 export function command(text) {
-  return h("div.command", h("code", text), navigator.clipboard && h("button", { "data-copy": text }, "Copy"));
+  return h(
+    "div.command",
+    h("code", text),
+    navigator.clipboard && h("button", { "data-copy": text }, "Copy"),
+  );
 }
 
 export function bar(fraction, state) {
@@ -50,9 +54,15 @@ export function bar(fraction, state) {
 /** `columns` are [header, cell(row), classes]; a `.wide` column is left out on a phone. */
 export function table(columns, rows) {
   const head = columns.map(([header, , classes = ""]) => h(`th${classes}`, header));
-  const line = (row) => h("tr", columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(row))));
+  const line = (row) =>
+    h(
+      "tr",
+      columns.map(([, cell, classes = ""]) => h(`td${classes}`, cell(row))),
+    );
   return h("div.scroll", h("table", h("thead", h("tr", head)), h("tbody", rows.map(line))));
 }
+
+export const outOf = (part, whole) => [number(part), h("small", ` of ${number(whole)}`)];
 
 export function tiles(...entries) {
   const tile = ([label, value, note]) =>
@@ -61,5 +71,8 @@ export function tiles(...entries) {
 }
 
 export function facts(...pairs) {
-  return h("dl", pairs.filter(([, value]) => value).map(([key, value]) => [h("dt", key), h("dd", value)]));
+  return h(
+    "dl",
+    pairs.filter(([, value]) => value).map(([key, value]) => [h("dt", key), h("dd", value)]),
+  );
 }

@@ -21,6 +21,7 @@ class Ask(Struct, Generic[R], tag=True, tag_field="ask", omit_defaults=True):
 class JobAsk(Ask[R], kw_only=True):
     job: str  # an id, a unique prefix of one, or "last"
     session: str | None = None
+    everyone: bool = False  # admins: "last" is the latest job of anyone
 
 
 # Anyone who has passed the handshake
@@ -139,6 +140,7 @@ class RetryFailed(Ask[int]):
 class Deploy(Ask[views.PackageView]):
     package: Package
     secrets: dict[str, str] = {}
+    input: Value | None = None  # for jobs that give none
 
 
 class Undeploy(Ask[None]):

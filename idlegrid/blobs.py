@@ -77,6 +77,12 @@ class Blobs:
             os.utime(self.path(name), (time.time(), _SEAL_S))
         return True
 
+    def was_used_since(self, name: str, moment: float) -> bool:
+        try:
+            return os.stat(self.path(name)).st_atime > moment
+        except OSError:
+            return True
+
     def read(self, name: str) -> bytes:
         with open(self.path(name), "rb") as file:
             if os.fstat(file.fileno()).st_size > limits.VALUE_BYTES:

@@ -22,7 +22,7 @@ from idlegrid.clock import Clock
 from idlegrid.errors import Denied, GridError, Unreachable, UsageError
 from idlegrid.link import POLLIN, Link
 from idlegrid.login import Login
-from idlegrid.messages import Chunk, Message, NoBlob, Ping, Refusal, Reply, Request, Want
+from idlegrid.messages import Chunk, Message, NoBlob, Ping, Refusal, Rejoin, Reply, Request, Want
 
 _FIRST_CONTACT_S = 2.0
 _RESEND_S = 15.0
@@ -37,6 +37,7 @@ class Outbox:
         self.sources: dict[str, Path | bytes] = {}
         self.total_bytes = 0
         self.sent_bytes = 0
+        self.keeps: object = None  # whatever has to live for the sources to be there
 
     def add_bytes(self, data: bytes, ending: str = "") -> str:
         return self.offer(hash_bytes(data) + ending, data)
@@ -67,13 +68,15 @@ def _answer_decoder(kind: Any) -> Callable[[msgspec.Raw], Any]:
 def _open(ask: Ask[R], answer: Answer) -> R:
     if not isinstance(answer, msgspec.Raw):
         raise answer or GridError()
-    return _answer_decoder(type(ask))(answer)  # type: ignore[no-any-return,arg-type]
+    return _answer_decoder(type(ask))(answer)  # type: ignore[no-any-return]
 
 
 class Connection:
     """`patience_s` is how long requests wait for a server that has gone away."""
 
-    def __init__(self, login: Login, *, patience_s: float = 600.0, proxy: str | None = None) -> None:
+    def __init__(
+        self, login: Login, *, patience_s: float = 600.0, proxy: str | None = None
+    ) -> None:
         self.login = login
         self.on_transfer: Callable[[int, int], None] | None = None
         self._patience_s = patience_s
@@ -231,6 +234,8 @@ class Connection:
             case Reply(id=number) | Refusal(id=int(number)):
                 if pending := self._pending.pop(number, None):
                     pending.then(message.answer if isinstance(message, Reply) else message.error())
+            case Rejoin():
+                self._resend()
             case Want():
                 self._outgoing.append(self._serve(message))
             case Chunk() | NoBlob():

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -62,7 +62,10 @@ class Delivery:
     """Decodes one job's values. With no `download_dir`, their files arrive as names alone."""
 
     def __init__(
-        self, connection: Connection, token: str = "", download_dir: Path | None = None
+        self,
+        connection: Connection,
+        token: str = "",
+        download_dir: Callable[[], Path] | None = None,
     ) -> None:
         self.places: dict[Path, PurePosixPath] = {}  # where each file belongs in an output folder
         self._connection = connection
@@ -201,8 +204,8 @@ class Delivery:
         assert self._blobs and self._download_dir
         if ref not in self._laid_out:
             if self._folder is None:
-                self._download_dir.mkdir(parents=True, exist_ok=True)
-                self._folder = Path(tempfile.mkdtemp(prefix="", dir=self._download_dir))
+                self._download_dir().mkdir(parents=True, exist_ok=True)
+                self._folder = Path(tempfile.mkdtemp(prefix="", dir=self._download_dir()))
             target = self._folder / str(len(self._laid_out)) / ref.name
             files.lay_out(ref, self._blobs, target, shutil.copyfile)
             self._laid_out[ref] = target

@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from pathlib import Path
+from typing import IO
 
 
 def replace(source: Path | str, target: Path | str) -> None:
@@ -17,6 +18,11 @@ def replace(source: Path | str, target: Path | str) -> None:
     os.replace(source, target)
 
 
+def sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
 def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Readers see the old contents or the new, and only this user can read them."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -25,8 +31,7 @@ def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
             if durable:
-                file.flush()
-                os.fsync(file.fileno())
+                sync(file)
         replace(draft, path)
     except BaseException:
         remove(draft)

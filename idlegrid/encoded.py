@@ -17,6 +17,9 @@ class Value(Struct, omit_defaults=True):
     data: bytes
     files: list[BlobName] = []
 
+    def as_run(self, index: int) -> "Values":
+        return Values(index, [self.data], {index: self.files} if self.files else {})
+
 
 class Values(Struct, omit_defaults=True):
     """The tasks, or the outputs, of consecutive task indexes."""

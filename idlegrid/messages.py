@@ -112,6 +112,7 @@ class Beat(Message):
     held: Annotated[list[Held], Meta(max_length=100_000)] = []
     # Packages that it cannot run: an empty text while installing, else the reason.
     unready: Annotated[dict[BlobName, Text], Meta(max_length=100)] = {}
+    warmed: Annotated[list[BlobName], Meta(max_length=100)] = []  # of `Pulse.warm`
 
 
 class Machine(Struct, frozen=True):
@@ -154,8 +155,8 @@ class Describe(Message):
 
 class Pulse(Message):
     sent: Instant
-    echo: Instant
-    warm: list[BlobName] = []  # packages to keep a runner for
+    echo: Instant  # -1 if it answers no Beat
+    warm: dict[BlobName, Workload] = {}  # packages to keep a runner for
 
 
 class Welcome(Message):
@@ -165,7 +166,7 @@ class Welcome(Message):
 
 
 class Rejoin(Message):
-    """The server does not know this node, and wants its Hello."""
+    """The server has lost track of this peer: it wants a node's Hello, or a client's requests."""
 
 
 class Description(Message):

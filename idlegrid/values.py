@@ -18,7 +18,7 @@ import msgpack
 from idlegrid import limits, units
 from idlegrid.blobs import TREE
 from idlegrid.encoded import Value
-from idlegrid.errors import BadValue
+from idlegrid.errors import BadValue, GridError, UsageError
 from idlegrid.files import FileRef, Sink, store
 from idlegrid.package import names
 
@@ -164,6 +164,10 @@ _TRANSLATIONS: dict[type, Callable[[Any], object]] = {
 }
 
 
+def travels_as_list(kind: type) -> None:
+    _TRANSLATIONS[kind] = list
+
+
 @functools.lru_cache(maxsize=256)
 def _named_type(name: str, fields: tuple[str, ...]) -> Any:
     if len(fields) > 1000:
@@ -261,12 +265,9 @@ class Decoder:
             value = self._unpack(data)
             if self._stray_tags:
                 raise ValueError("a type's tag stands alone")
-        except (BadValue, MemoryError):
-            self._stray_tags = 0
-            raise
         except Exception as error:
             self._stray_tags = 0
-            if isinstance(error, OSError) and not isinstance(error, _FAULTS_OF_A_LISTING):
+            if _is_fault_of_this_machine(error):
                 raise
             raise Undecodable(f"the bytes are not a value ({error!r})") from None
         return value
@@ -302,8 +303,11 @@ class Decoder:
             self._in_spill = False
 
 
-# A listing that names one path as both a file and a folder.
-_FAULTS_OF_A_LISTING = (FileExistsError, NotADirectoryError)
+def _is_fault_of_this_machine(error: Exception) -> bool:
+    """A missing library, file or server, as against bytes or file names that are wrong."""
+    if isinstance(error, GridError):
+        return type(error) is not UsageError
+    return isinstance(error, OSError | MemoryError)
 
 
 def preview(value: Value) -> object:

@@ -1,0 +1,45 @@
+"""The one place where a daemon's loop waits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import zmq
+
+from idlegrid.runner_process import RunnerProcess
+
+_IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)
+
+
+class Poller:
+    def __init__(self) -> None:
+        self._handlers: dict[Any, Callable[[], None]] = {}
+        self._runners: dict[int, RunnerProcess] = {}
+        self._watched: list[tuple[Any, int]] | None = None
+
+    def add(self, source: Any, on_readable: Callable[[], None]) -> None:
+        """`source` is a ZeroMQ socket or the number of a plain one."""
+        self._handlers[source] = on_readable
+        self._watched = None
+
+    def add_runner(self, runner: RunnerProcess, on_readable: Callable[[], None]) -> None:
+        self.add(runner.fileno, on_readable)
+        self._runners[runner.fileno] = runner
+
+    def remove(self, source: Any) -> None:
+        self._handlers.pop(source, None)
+        self._runners.pop(source, None)
+        self._watched = None
+
+    def wait(self, timeout_s: float) -> list[Any]:
+        if self._watched is None:
+            self._watched = [(source, _IN) for source in self._handlers]
+        writing = [(number, _OUT) for number, each in self._runners.items() if each.has_unsent]
+        watched = self._watched + writing if writing else self._watched
+        return zmq.zmq_poll(watched, int(timeout_s * 1000 + 0.999) if timeout_s > 0 else 0)
+
+    def handle(self, ready: list[Any]) -> None:
+        for source, events in ready:
+            if events & _OUT and source in self._runners:
+                self._runners[source].flush()
+            if events != _OUT and (handler := self._handlers.get(source)):
+                handler()

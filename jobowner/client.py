@@ -1,0 +1,202 @@
+"""The Python way to use a cluster."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from idlegrid import asks, delivery, limits, login, units
+from idlegrid import home as homes
+from idlegrid.connection import Connection, Outbox
+from idlegrid.delivery import NO_INPUT
+from idlegrid.package import settings, source
+from idlegrid.package.manifest import Package
+from idlegrid.package.source import Packed
+from idlegrid.views import JobState, JobStatus, PackageView, ScheduleView
+from jobowner.job import Job
+
+__all__ = ["NO_INPUT", "Client", "Job"]
+
+PackageSpec = str | os.PathLike[str] | Packed
+_CACHED_PACKAGES = 32
+
+
+class Client:
+    """A login's connection to its cluster. Safe to share among threads."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self.home = homes.locate(Path(home) if home else None)
+        self.results_dir = self.home / "results"
+        self.connection = Connection(login.require(self.home, "owner", "admin"))
+        self._packed: dict[tuple[str, Hashable], Packed] = {}
+        self._closing = contextlib.ExitStack()
+
+    @classmethod
+    def local(cls, slots: int | None = None) -> Self:
+        """A private cluster on this PC, which lasts until the client is closed."""
+        from jobowner.local import LocalCluster
+
+        with contextlib.ExitStack() as stack:
+            cluster = stack.enter_context(LocalCluster(slots))
+            client = cls(cluster.await_server())
+            stack.callback(client.connection.close)
+            cluster.add_node(client.connection.ask(asks.Invite("node")))
+            client.results_dir = homes.locate() / "results"  # they outlast the cluster
+            client._closing = stack.pop_all()
+        return client
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Jobs go on without the client."""
+        self.connection.close()
+        self._closing.close()
+
+    @property
+    def on_transfer(self) -> Callable[[int, int], None] | None:
+        """Told the bytes moved and the bytes in all as files travel, from another thread."""
+        return self.connection.on_transfer
+
+    @on_transfer.setter
+    def on_transfer(self, callback: Callable[[int, int], None] | None) -> None:
+        self.connection.on_transfer = callback
+
+    def _pack(self, spec: PackageSpec) -> Packed:
+        if isinstance(spec, Packed):
+            return spec
+        key = os.path.abspath(spec), source.fingerprint(spec)
+        packed = self._packed.get(key)
+        if packed is None:
+            if len(self._packed) >= _CACHED_PACKAGES:
+                self._packed = {}
+            packed = self._packed[key] = source.load(spec)
+        return packed
+
+    def offer(
+        self, spec: PackageSpec, input: object = None, *, by_name: bool = True
+    ) -> tuple[str | Package, object, Outbox]:
+        """A package and input as a request names them, and the files that go with it."""
+        outbox = Outbox()
+        if by_name and isinstance(spec, str) and not source.is_path(spec):
+            return spec, input, outbox
+        packed = outbox.keeps = self._pack(spec)
+        outbox.offer(packed.package.archive, packed.content)
+        if input is NO_INPUT and packed.default_input is not None:
+            input = json.loads(packed.default_input)
+        return packed.package, input, outbox
+
+    def _new_submit(
+        self, spec: PackageSpec, input: object, limit: int | None, wait_s: float, options: Any
+    ) -> tuple[asks.Submit, Outbox]:
+        overrides = settings.overrides(**options) if options else None
+        package, input, outbox = self.offer(spec, input)
+        ask = delivery.new_submit(
+            package, input, outbox, options=overrides, limit=limit, wait_s=wait_s
+        )
+        return ask, outbox
+
+    def submit(
+        self,
+        package: PackageSpec,
+        input: object = NO_INPUT,
+        *,
+        limit: int | None = None,
+        **options: Any,
+    ) -> Job:
+        """Returns once the job is on the server's disk.
+
+        `package` is a path or a deployed name. The options are timeout, attempts, on_failure,
+        deadline, speculate, priority and tags. `limit` runs only the first tasks.
+        """
+        ask, outbox = self._new_submit(package, input, limit, 0.0, options)
+        self.connection.ask(ask, outbox=outbox)
+        return Job(self, ask.job, ask.session)
+
+    def call(
+        self,
+        package: PackageSpec,
+        input: object = NO_INPUT,
+        *,
+        allow_incomplete: bool = False,
+        limit: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """Submits and waits for the result. If the wait is interrupted, the job is cancelled."""
+        ask, outbox = self._new_submit(package, input, limit, 0.05, options)
+        job = Job(self, ask.job, ask.session)
+        try:
+            return job.collect(ask, None, outbox, allow_incomplete)
+        except KeyboardInterrupt:  # nobody has its id, so nobody could come back for it
+            with contextlib.suppress(Exception):
+                self.connection.ask(asks.Control("cancel", job=job.id), timeout_s=2)
+            raise
+
+    def job(self, id: str, session: str | None = None) -> Job:
+        """An earlier job, by its id, a unique prefix or "last". Another's needs `session`."""
+        status = self.connection.ask(asks.Watch(job=id, session=session)).status
+        return Job(self, status.id, session)
+
+    def jobs(
+        self,
+        state: JobState | Literal["live"] | None = None,
+        package: str | None = None,
+        limit: int = 50,
+    ) -> list[JobStatus]:
+        """This login's jobs, newest first. An admin's list includes those of tokens and others."""
+        found: list[JobStatus] = []
+        while len(found) < limit:
+            count = min(limit - len(found), limits.LIST_ROWS)
+            before = found[-1].id if found else None
+            page = self.connection.ask(asks.Jobs(state, package, True, before, count))
+            found += page
+            if len(page) < count:
+                break
+        return found
+
+    def retry_failed(self, package: str | None = None) -> int:
+        """Retries every failed job that this login can open, and says how many there were."""
+        began, retried = self.connection.ask(asks.GetOverview()).now, 0
+        while count := self.connection.ask(asks.RetryFailed(package, began)):
+            retried += count
+        return retried
+
+    def deploy(self, package: PackageSpec, secrets: dict[str, str] | None = None) -> PackageView:
+        """Makes the package callable by its name. Running jobs keep the version they have."""
+        packed, input, outbox = self.offer(package, NO_INPUT, by_name=False)
+        assert isinstance(packed, Package)
+        ask = asks.Deploy(packed, secrets or {}, delivery.encode_input(input, outbox))
+        return self.connection.ask(ask, outbox=outbox)
+
+    def undeploy(self, name: str) -> None:
+        self.connection.ask(asks.Undeploy(name))
+
+    def packages(self) -> list[PackageView]:
+        return self.connection.ask(asks.Packages())
+
+    def add_schedule(
+        self,
+        name: str,
+        package: PackageSpec,
+        input: object = NO_INPUT,
+        *,
+        every: float | str | None = None,
+        cron: str | None = None,
+        timezone: str = "UTC",
+    ) -> ScheduleView:
+        named, input, outbox = self.offer(package, input)
+        every_s = None if every is None else units.parse_duration(every)
+        value = delivery.encode_input(input, outbox)
+        ask = asks.AddSchedule(name, named, value, every_s, cron, timezone)
+        return self.connection.ask(ask, outbox=outbox)
+
+    def schedules(self) -> list[ScheduleView]:
+        return self.connection.ask(asks.Schedules())
+
+    def control_schedule(self, name: str, action: Literal["remove", "pause", "resume"]) -> None:
+        self.connection.ask(asks.ControlSchedule(action, name))

@@ -1,0 +1,37 @@
+"""Runs a job's task on the owner's PC, with the very package and input that the node had."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from idlegrid import disk, runner_process
+from idlegrid.blobs import Blobs
+from idlegrid.connection import Connection
+from idlegrid.package.manifest import Release
+from idlegrid.runner.context import Context
+from idlegrid.runner.program import Program, wait_for
+from idlegrid.runner.shelf import Shelf
+from idlegrid.values import Decoder
+from idlegrid.views import TaskView
+
+
+def run_task(connection: Connection, root: Path, job_id: str, view: TaskView) -> Any:
+    """Secrets never leave the cluster, so `ctx.secrets` is this process's environment."""
+    disk.remove(root / "task")  # the last one's files stay until now, for a post-mortem
+    (root / "task").mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(dir=root / "task"))
+    blobs = Blobs(scratch / "blobs")
+    connection.fetch([view.package.archive, *view.task.files], blobs)
+    release = Release(view.package.archive, view.package, view.lock)
+    installed = runner_process.install(release, blobs, root)
+    program = Program(view.package.manifest, installed.package_dir, installed.libraries)
+    context = Context("debug", installed.package_dir, scratch, {})
+    context.secrets = os.environ  # type: ignore[assignment]
+    context.job_id, context._index = job_id, view.row.index
+    shelf = Shelf(blobs, scratch / "in", link=True)
+    task = Decoder(blobs.read, lambda ref: shelf.take(ref).path).value(view.task)
+    wait_for(program.hook("init", context))
+    output = program.bind_blocking("map", context)(task)
+    wait_for(program.hook("free", context))
+    return output

@@ -1,0 +1,30 @@
+"""The two ways in which a job can end without a whole result."""
+
+from typing import Any
+
+from idlegrid.errors import GridError
+from idlegrid.views import JobStatus
+
+
+class JobFailed(GridError):
+    """The job failed or was cancelled. Its outputs are kept, and it can be retried."""
+
+    def __init__(self, status: JobStatus, failures: list[dict[str, Any]]) -> None:
+        what = "was cancelled." if status.state == "cancelled" else f"failed: {status.error}"
+        super().__init__(f"Job {status.id} {what}")
+        self.status = status
+        self.failures = failures
+
+
+class Incomplete(GridError):
+    """The job is done, but `value` was made without the tasks in `failures`."""
+
+    exit_status = 5
+
+    def __init__(self, status: JobStatus, value: Any, failures: list[dict[str, Any]]) -> None:
+        missing = f"{status.total - status.done:,} of its {status.total:,} tasks have no output"
+        why = missing if status.total else "its deadline came before split had ended"
+        super().__init__(f"The result of job {status.id} is incomplete: {why}.")
+        self.status = status
+        self.value = value
+        self.failures = failures

@@ -1,0 +1,175 @@
+"""One job, as its owner sees it."""
+
+import time
+from collections.abc import Generator, Iterator
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+
+from idlegrid import asks
+from idlegrid.connection import Outbox
+from idlegrid.delivery import LONGEST_WAIT_S, Delivered, Delivery
+from idlegrid.intervals import Intervals
+from idlegrid.views import JobStatus, LogEntry, Progress
+from jobowner.errors import Incomplete, JobFailed
+
+if TYPE_CHECKING:
+    from jobowner.client import Client, PackageSpec
+
+
+class Row(NamedTuple):
+    index: int  # type: ignore[assignment]
+    task: Any  # with its files as names
+    done: bool
+    output: Any
+    error: str
+
+
+class _Key(TypedDict):
+    job: str
+    session: str | None
+
+
+class Job:
+    def __init__(self, client: "Client", id: str, session: str | None) -> None:
+        self.id = id
+        self.session = session
+        self.last_status: JobStatus | None = None  # as of the latest result, whole or partial
+        self._client = client
+        self._connection = client.connection
+        self._key = _Key(job=id, session=session)
+        self._download_dir: Path | None = None
+        self._places: dict[Path, PurePosixPath] = {}
+
+    def __repr__(self) -> str:
+        return f"Job({self.id!r})"
+
+    @property
+    def download_dir(self) -> Path:
+        """Where the files in its outputs and result are put."""
+        return self._download_dir or self._client.results_dir / self.id
+
+    @download_dir.setter
+    def download_dir(self, folder: Path) -> None:
+        self._download_dir = Path(folder).absolute()
+
+    def place_of(self, path: Path) -> PurePosixPath:
+        """A downloaded file's name, below the subfolder that its task's file had in the input."""
+        return self._places[path]
+
+    def _delivery(self) -> Delivery:
+        delivery = Delivery(self._connection, download_dir=lambda: self.download_dir)
+        delivery.places = self._places
+        return delivery
+
+    def status(self) -> JobStatus:
+        return self._connection.ask(asks.Watch(**self._key)).status
+
+    def wait(self, timeout: float | None = None) -> JobStatus:
+        """Until the job has ended, however it ends, or the time is over."""
+        ends_at = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            wait_s = min(max(ends_at - time.monotonic(), 0), LONGEST_WAIT_S)
+            status = self._connection.ask(asks.Watch(wait_s=wait_s, **self._key)).status
+            if status.ended or time.monotonic() >= ends_at:
+                return status
+
+    def result(self, timeout: float | None = None, *, allow_incomplete: bool = False) -> Any:
+        """Raises JobFailed, Incomplete, or TimeoutError, after which the job goes on."""
+        return self.collect(self._first_watch(timeout), timeout, None, allow_incomplete)
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        delivered = (
+            yield from self._delivery().collect_async(self._first_watch(None), None).__await__()
+        )
+        return self._value(delivered, allow_incomplete=False)
+
+    def _first_watch(self, timeout: float | None) -> asks.Watch:
+        wait_s = LONGEST_WAIT_S if timeout is None else min(max(timeout, 0), LONGEST_WAIT_S)
+        return asks.Watch("result", wait_s=wait_s, **self._key)
+
+    def collect(
+        self,
+        first: asks.Ask[Progress],
+        timeout: float | None,
+        outbox: Outbox | None,
+        allow_incomplete: bool,
+    ) -> Any:
+        return self._value(self._delivery().collect(first, timeout, outbox), allow_incomplete)
+
+    def _value(self, delivered: Delivered, allow_incomplete: bool) -> Any:
+        status = self.last_status = delivered.status
+        if not status.ended:
+            raise TimeoutError(f"Job {self.id} is still {status.state}. {status.waiting}".strip())
+        if not delivered.ready:
+            raise JobFailed(status, delivered.failures)
+        if not (status.complete or allow_incomplete):
+            raise Incomplete(status, delivered.value, delivered.failures)
+        return delivered.value
+
+    def partial(self) -> Any:
+        """The result of the outputs there are so far. It also works on a job that failed."""
+        delivered = self._delivery().collect(asks.Partial(**self._key), None)
+        self.last_status = delivered.status
+        return delivered.value
+
+    def outputs(self) -> Iterator[tuple[int, Any]]:
+        """Each task's index and output, as they finish. Raises JobFailed after the last, if so."""
+        delivery, seen, cursor, round_seen = self._delivery(), Intervals(), 0, 0
+        with delivery.fetching():
+            while True:
+                ask = asks.Watch("outputs", cursor, LONGEST_WAIT_S, **self._key)
+                progress = self._connection.ask(ask)
+                status = progress.status
+                if cursor and status.round != round_seen:
+                    cursor = 0
+                    continue
+                cursor, round_seen, rejected = progress.cursor, status.round, False
+                for run in progress.outputs:
+                    for span in seen.gaps(run.start, run.stop):
+                        decoded = delivery.run(run.cut(*span))
+                        seen.add(span[0], span[0] + len(decoded))
+                        yield from enumerate(decoded, span[0])
+                        if len(decoded) < span[1] - span[0]:
+                            bad, rejected = span[0] + len(decoded), True
+                            self._connection.ask(asks.ControlTask("reject", bad, **self._key))
+                if status.ended and not (progress.more or rejected):
+                    break
+        if status.state != "done":
+            raise JobFailed(status, [])
+
+    def rows(self) -> Iterator[Row]:
+        """Every task, in order, with its output if it has one by now."""
+        delivery, start = self._delivery(), 0
+        with delivery.fetching():
+            while (page := self._connection.ask(asks.GetRows(start, **self._key))).tasks.items:
+                outputs: dict[int, Any] = {}
+                for run in page.outputs:
+                    outputs.update(enumerate(delivery.run(run), run.start))
+                for index in range(start, page.tasks.stop):
+                    task, error = delivery.label(page.tasks.at(index)), page.errors.get(index, "")
+                    yield Row(index, task, index in outputs, outputs.get(index), error)
+                start = page.tasks.stop
+
+    def logs(self, index: int | None = None) -> Iterator[LogEntry]:
+        """What the package has printed so far: in one task, or anywhere."""
+        after = 0
+        while page := self._connection.ask(asks.Logs(index, after, **self._key)):
+            yield from page
+            after = page[-1].id
+
+    def cancel(self) -> JobStatus:
+        return self._connection.ask(asks.Control("cancel", **self._key))
+
+    def retry(self, package: "PackageSpec | None" = None) -> JobStatus:
+        """Keeps every output, runs the rest and reduces again, with mended code if it is given."""
+        if package is None:
+            return self._connection.ask(asks.Retry(**self._key))
+        named, _, outbox = self._client.offer(package)
+        return self._connection.ask(asks.Retry(named, **self._key), outbox=outbox)
+
+    def debug(self, index: int) -> Any:
+        """Runs one task in this process, where a debugger can stop in it."""
+        from jobowner import debugging
+
+        view = self._connection.ask(asks.GetTask(index, **self._key))
+        return debugging.run_task(self._connection, self._client.home / "debug", self.id, view)

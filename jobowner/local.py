@@ -1,0 +1,45 @@
+"""A private cluster on this PC: the same server and node, on loopback only and without HTTP."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from idlegrid import disk, system
+from idlegrid.errors import Unreachable, UsageError
+
+_START_S = 60.0
+
+
+class LocalCluster(contextlib.ExitStack):
+    def __init__(self, slots: int | None) -> None:
+        super().__init__()
+        if slots is not None and not 1 <= slots <= 10_000:
+            raise UsageError("The number of slots has to be from 1 to 10,000.")
+        self._slots = slots
+        self._home = Path(tempfile.mkdtemp(prefix="idlegrid-"))
+        self.callback(disk.remove, self._home)
+        self._server = self._start("jobserver", "--listen", "127.0.0.1:0", "--http", "off")
+
+    def _start(self, program: str, *flags: str, **variables: str) -> system.Contained:
+        argv = [sys.executable, "-P", "-m", program, "run", "--home", str(self._home), *flags]
+        with open(self._home / "output", "ab") as output:
+            child = system.Contained(argv, env=os.environ | variables, output=output)
+        self.callback(child.kill)
+        return child
+
+    def await_server(self) -> Path:
+        """Gives the home, which the server logs in as admin when it is listening."""
+        ends_at = time.monotonic() + _START_S
+        while not (self._home / "logins" / "admin.json").exists():
+            if self._server.poll() is not None or time.monotonic() > ends_at:
+                said = (self._home / "output").read_text(errors="replace")
+                raise Unreachable(f"The local server did not start.\n{said}")
+            time.sleep(0.002)
+        return self._home
+
+    def add_node(self, invitation: str) -> None:
+        slots = ["--slots", str(self._slots)] if self._slots else []
+        self._start("tasknode", "--name", "local", *slots, IDLEGRID_INVITATION=invitation)

@@ -1,0 +1,273 @@
+"""The server's runners. A package has one, and more while its calls there are slow."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from idlegrid import environments, limits, runner_process, units
+from idlegrid.background import Background
+from idlegrid.blobs import Blobs
+from idlegrid.package.manifest import Release
+from idlegrid.poller import Poller
+from idlegrid.runner import protocol
+from idlegrid.runner.protocol import Failed, Note, Ready
+from idlegrid.runner_process import Installed, RunnerProcess
+from jobserver.staging import Stage
+
+_SLOW_S = 0.02  # a call that takes longer must not hold up those behind it
+_LASTING_S = 1.0
+_CANCEL_GRACE_S = 0.25
+_QUIT_S = 5.0
+_PLAIN = ""  # the group that runs no package code, and so serves every package with none
+
+
+@dataclass(eq=False)
+class _Runner:
+    handle: RunnerProcess
+    group: "_Group"
+    since: float
+    ready: bool = False
+    quitting: bool = False
+    lasting: bool = False
+    stage: Stage | None = None
+    closed_at: float | None = None
+
+
+@dataclass(eq=False)
+class _Group:
+    key: str
+    installed: Installed | None = None
+    installing: bool = False
+    waiting: deque[Stage] = field(default_factory=deque)
+    runners: list[_Runner] = field(default_factory=list)
+
+
+def _key(release: Release) -> str:
+    manifest = release.package.manifest
+    # The default split may need NumPy to take an array apart.
+    needs_code = manifest.has_split or manifest.has_reduce or "numpy==" in (release.lock or "")
+    return release.version if needs_code else _PLAIN
+
+
+class StageRunners:
+    def __init__(
+        self,
+        root: Path,
+        blobs: Blobs,
+        poller: Poller,
+        background: Background,
+        memory_bytes: int | None,
+    ) -> None:
+        self.now = 0.0
+        self._root = root
+        self._blobs = blobs
+        self._poller = poller
+        self._background = background
+        self._memory_bytes = memory_bytes or psutil.virtual_memory().total // 2
+        self._groups = {_PLAIN: _Group(_PLAIN)}
+        self._backlogged: dict[_Group, None] = {}
+        self._resolving: dict[str, list[Callable[[str | Exception], None]]] = {}
+        self._spawn(self._groups[_PLAIN])
+
+    def resolve(self, release: Release, then: Callable[[str | Exception], None]) -> None:
+        def call() -> str:
+            folder = runner_process.unpack(self._blobs, self._root, release.package.archive)
+            return environments.resolve(folder, release.package.manifest)
+
+        def resolved(lock: str | Exception) -> None:
+            for each in self._resolving.pop(release.version, []):
+                each(lock)
+
+        if release.version not in self._resolving:
+            self._background.run(call, resolved)
+        self._resolving.setdefault(release.version, []).append(then)
+
+    def start(self, stage: Stage) -> None:
+        key = _key(stage.release)
+        group = self._groups.get(key) or self._groups.setdefault(key, _Group(key))
+        group.waiting.append(stage)
+        self._backlogged[group] = None
+
+    def in_use(self) -> set[Path] | None:
+        """The folders that must stay, or None while any might be about to be needed."""
+        if self._resolving or any(group.installing for group in self._groups.values()):
+            return None
+        installed = filter(None, (group.installed for group in self._groups.values()))
+        return {path for each in installed for path in (each.package_dir, each.libraries) if path}
+
+    def versions(self) -> set[str]:
+        return {*self._resolving, *self._groups}
+
+    def step(self) -> float:
+        """Hands waiting calls to runners, and says when to call it again at the latest."""
+        for group in list(self._backlogged):
+            self._serve(group)
+            if not group.waiting:
+                self._backlogged.pop(group, None)
+        return self.now + _SLOW_S if self._backlogged else float("inf")
+
+    def _serve(self, group: _Group) -> None:
+        while group.waiting:
+            stage = group.waiting[0]
+            ready = [each for each in group.runners if each.ready and not each.quitting]
+            idle = next((each for each in ready if each.stage is None), None)
+            if stage.cancelled:
+                group.waiting.popleft()
+            elif stage.order is None and ready:
+                group.waiting.popleft().hear(Ready(asynchronous=False))
+            elif stage.order and idle:
+                idle.stage, idle.since, idle.lasting = group.waiting.popleft(), self.now, False
+                idle.handle.send(stage.order())
+            else:
+                return self._grow(group, stage.release)
+
+    def _grow(self, group: _Group, release: Release) -> None:
+        working = [each for each in group.runners if not each.quitting]
+        if group.installing or any(not each.ready for each in working):
+            return
+        if working:
+            in_all = sum(len(each.runners) for each in self._groups.values())
+            if in_all >= limits.STAGE_RUNNERS or any(
+                self.now - each.since < _SLOW_S for each in working
+            ):
+                return
+        if group.installed or group.key == _PLAIN:
+            return self._spawn(group)
+
+        def installed(answer: Installed | Exception) -> None:
+            group.installing = False
+            if isinstance(answer, Exception):
+                self._fail_waiting(group, str(answer))
+            else:
+                group.installed = answer
+
+        group.installing = True
+        install = partial(runner_process.install, release, self._blobs, self._root)
+        self._background.run(install, installed)
+
+    def _spawn(self, group: _Group) -> None:
+        try:
+            handle = RunnerProcess(
+                self._root, self._blobs, group.installed, memory_bytes=self._memory_bytes
+            )
+        except OSError as error:
+            return self._fail_waiting(group, f"A runner could not start on the server: {error}")
+        runner = _Runner(handle, group, self.now)
+        group.runners.append(runner)
+        self._poller.add_runner(handle, partial(self._listen, runner))
+
+    def _fail_waiting(self, group: _Group, error: str, *, died: bool = False) -> None:
+        waiting, group.waiting = group.waiting, deque()
+        for stage in waiting:
+            _fail(stage, error, died=died)
+
+    def _listen(self, runner: _Runner) -> None:
+        for note in runner.handle.receive():
+            if runner in runner.group.runners:
+                self._hear(runner, note)
+        if runner.handle.closed and runner in runner.group.runners:
+            self._poller.remove(runner.handle.fileno)
+            runner.closed_at, runner.quitting = self.now, True
+
+    def _hear(self, runner: _Runner, note: Note) -> None:
+        stage = runner.stage
+        if isinstance(note, Ready):
+            runner.ready, runner.since = True, self.now
+        elif isinstance(note, Failed) and not runner.ready:
+            self._kill(runner)
+            self._fail_waiting(runner.group, note.error)
+        elif stage:
+            going_on = isinstance(note, protocol.Read | protocol.Printed)
+            if not (going_on or (isinstance(note, protocol.Tasks) and not note.last)):
+                runner.stage, runner.since = None, self.now
+            if not stage.cancelled and (answer := stage.hear(note)):
+                runner.handle.send(answer)
+
+    def tick(self, warm: list[Release]) -> None:
+        """Call it several times a second. `warm` are kept a runner each, even while unused."""
+        kept = {_PLAIN, *map(_key, warm)}
+        everyone = [runner for group in self._groups.values() for runner in group.runners]
+        crowded = len(everyone) >= limits.STAGE_RUNNERS
+        for runner in everyone:
+            self._watch(runner, runner.group.key in kept, crowded)
+        for key, group in list(self._groups.items()):
+            if not (key in kept or group.runners or group.waiting or group.installing):
+                del self._groups[key]
+        for release in warm:
+            if _key(release) not in self._groups and release.lock is not None:
+                self.start(Stage("install", release, lambda note: None))
+
+    def _watch(self, runner: _Runner, kept: bool, crowded: bool) -> None:
+        age_s, stage, process = self.now - runner.since, runner.stage, runner.handle.process
+        if runner.closed_at is not None:
+            if process.poll() is not None or self.now - runner.closed_at > 1:
+                self._lose(runner, runner.handle.last_words(), died=True)
+        elif runner.quitting:
+            if age_s > _QUIT_S:
+                self._kill(runner)
+        elif runner.ready and stage is None:
+            spare = not kept or runner is not runner.group.runners[0]
+            if spare and age_s > (1.0 if crowded else limits.RUNNER_IDLE_S):
+                runner.quitting, runner.since = True, self.now
+                runner.handle.send(protocol.Quit())
+        elif stage and stage.cancelled:
+            if age_s > _CANCEL_GRACE_S:
+                self._kill(runner)
+        elif age_s > _SLOW_S:
+            self._watch_busy(runner, age_s)
+
+    def _watch_busy(self, runner: _Runner, age_s: float) -> None:
+        stage, limit_s, setting = runner.stage, limits.RUNNER_START_S, ""
+        if stage:
+            manifest = stage.release.package.manifest
+            is_split = stage.name == "split"
+            limit_s = manifest.split_timeout_s if is_split else manifest.reduce_timeout_s
+            setting = f" {stage.name}_timeout in job.toml changes that limit."
+            if age_s > _LASTING_S and not runner.lasting:
+                runner.lasting = True
+                stage.lasting()
+        runner.handle.process.poll()  # a child of the runner may hold its socket open
+        if age_s > limit_s:
+            self._lose(runner, f"It had not ended after {units.format_duration(limit_s)}.{setting}")
+        elif runner.handle.process.memory_bytes() > self._memory_bytes:
+            limit = units.format_size(self._memory_bytes)
+            self._lose(runner, f"It used more than {limit} of the server's memory.")
+
+    def _lose(self, runner: _Runner, error: str, *, died: bool = False) -> None:
+        self._kill(runner)
+        if runner.stage:
+            _fail(runner.stage, error, died=died)
+        elif not runner.ready:
+            self._fail_waiting(runner.group, error, died=died)
+
+    def _kill(self, runner: _Runner) -> None:
+        runner.group.runners.remove(runner)
+        self._poller.remove(runner.handle.fileno)
+        runner.handle.close(self._background)
+
+    def drop_stages(self) -> None:
+        """The jobs are about to be loaded anew, and will ask again."""
+        self._resolving.clear()
+        for group in self._groups.values():
+            group.waiting.clear()
+            for runner in group.runners:
+                if runner.stage:
+                    runner.stage.cancelled = True
+
+    def close(self) -> None:
+        for group in self._groups.values():
+            while group.runners:
+                group.runners.pop().handle.close(None)
+
+
+def _fail(stage: Stage, error: str, *, died: bool) -> None:
+    if stage.cancelled:
+        return
+    if died and stage.cut_off:
+        stage.cut_off(error)
+    else:
+        stage.hear(Failed(error))

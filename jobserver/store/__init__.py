@@ -1,0 +1,1 @@
+"""Everything that the server keeps, and all of its SQL."""

@@ -1,0 +1,243 @@
+"""The table of jobs, with their releases and idempotency keys."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from idlegrid import limits
+from idlegrid.encoded import Value
+from idlegrid.package.manifest import Options, Release
+from idlegrid.views import JobState
+from jobserver.store.database import Database
+
+TOKEN_OWNER = "token:"
+EXPENDABLE, ORDINARY, PRECIOUS = 0, 1, 2  # the order in which retention removes jobs
+
+
+class JobRecord(msgspec.Struct, omit_defaults=True):
+    seq: int
+    id: str
+    session: str
+    owner: str
+    package: str
+    version: str
+    options: Options
+    created_at: float
+    opened_at: float  # when it was submitted or last retried; a deadline counts from here
+    state: JobState = "queued"
+    overrides: dict[str, Any] = {}
+    limit: int | None = None
+    by_name: bool = False
+    scheduled: bool = False
+    has_reduce: bool = False
+    has_files: bool = False
+    total: int | None = None
+    unsplit: bool = False  # the deadline came before `split` had ended
+    done: int = 0
+    failed: int = 0
+    copies: int = 0
+    complete: bool = False
+    finished_early: bool = False
+    reducing: bool = False
+    retried: bool = False
+    collected: bool = False
+    ended_at: float | None = None
+    error: str = ""
+    why_missing: str = ""  # of tasks that were neither done nor given up
+    round: int = 0
+    stage_starts: int = 0
+    log_bytes: int = 0
+
+    def keep(self) -> int | None:
+        if self.ended_at is None:
+            return None
+        unattended = self.scheduled or self.owner.startswith(TOKEN_OWNER)
+        if self.state == "failed":
+            return PRECIOUS
+        if unattended or self.collected:
+            return EXPENDABLE
+        return ORDINARY if self.state == "cancelled" else PRECIOUS
+
+
+_encode = msgspec.msgpack.encode
+_decode_job = msgspec.msgpack.Decoder(JobRecord).decode
+_decode_value = msgspec.msgpack.Decoder(Value).decode
+
+
+class JobTable:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+        self._last_seq: int = database.one(
+            "SELECT max(coalesce((SELECT max(seq) FROM jobs), 0),"
+            " coalesce((SELECT max(job) FROM doomed), 0))"
+        )
+        # Not yet written, so that a job which ends before the next commit is written once.
+        self._changed: dict[str, JobRecord] = {}
+        self._inputs: dict[int, Value] = {}
+        self._results: dict[int, Value | None] = {}
+
+    def next_seq(self) -> int:
+        self._last_seq += 1
+        return self._last_seq
+
+    def add(self, record: JobRecord, input: Value) -> None:
+        self._inputs[record.seq] = input
+        self.save(record)
+
+    def save(self, record: JobRecord) -> None:
+        self._changed[record.id] = record
+        self._db.put_off(self.flush)
+
+    def set_result(self, record: JobRecord, result: Value | None) -> None:
+        self._results[record.seq] = result
+        self.save(record)
+
+    def flush(self) -> None:
+        write = self._db.write
+        for job in self._changed.values():
+            columns = job.package, job.version, job.state, job.keep(), job.ended_at, _encode(job)
+            has_result = job.seq in self._results
+            value = self._results.pop(job.seq, None)
+            result = _encode(value) if value else None
+            if input := self._inputs.pop(job.seq, None):
+                row = job.seq, job.id, job.owner, *columns, _encode(input), result
+                write("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            else:
+                write(
+                    "UPDATE jobs SET (package, version, state, keep, ended_at, body, result) ="
+                    " (?, ?, ?, ?, ?, ?, iif(?, ?, result)) WHERE seq = ?",
+                    (*columns, has_result, result, job.seq),
+                )
+        self._changed.clear()
+
+    def input(self, record: JobRecord) -> Value:
+        return self._inputs.get(record.seq) or _decode_value(
+            self._db.one("SELECT input FROM jobs WHERE seq = ?", (record.seq,))
+        )
+
+    def result(self, record: JobRecord) -> Value | None:
+        if record.seq in self._results:
+            return self._results[record.seq]
+        stored = self._db.one("SELECT result FROM jobs WHERE seq = ?", (record.seq,))
+        return _decode_value(stored) if stored else None
+
+    def get(self, job_id: str) -> JobRecord | None:
+        if job_id in self._changed:
+            return self._changed[job_id]
+        body = self._db.one("SELECT body FROM jobs WHERE id = ?", (job_id,))
+        return _decode_job(body) if body else None
+
+    def _select(self, clause: str, parameters: Iterable[object]) -> list[JobRecord]:
+        """As of the last commit, which is at most a moment ago."""
+        rows = self._db.read(f"SELECT body FROM jobs WHERE {clause}", tuple(parameters))
+        return [self._changed.get(job.id, job) for job in (_decode_job(row[0]) for row in rows)]
+
+    def live(self) -> list[JobRecord]:
+        return self._select("keep IS NULL ORDER BY seq", ())
+
+    def with_prefix(self, prefix: str, owner: str | None) -> list[JobRecord]:
+        clause = "id >= ? AND id < ? AND coalesce(+owner = ?, 1) LIMIT 50"
+        return self._select(clause, (prefix, prefix + "~", owner))
+
+    def newest(
+        self,
+        limit: int,
+        *,
+        owner: str | None = None,
+        state: str | None = None,
+        package: str | None = None,
+        before_seq: int | None = None,
+        ended_before: float | None = None,
+    ) -> list[JobRecord]:
+        tests: dict[str, object] = {
+            "package = ?": package,
+            "seq < ?": before_seq,
+            "+ended_at < ?": ended_before,
+        }
+        if state == "live":
+            tests |= {"keep IS NULL AND ?": 1, "+owner = ?": owner}
+        elif state in (None, "done"):
+            tests |= {"state = ?": state, "owner = ?": owner}
+        else:
+            tests |= {"state = ? AND state != 'done'": state, "+owner = ?": owner}
+        given = {test: value for test, value in tests.items() if value is not None}
+        clause = " AND ".join(given) or "1"
+        return self._select(f"{clause} ORDER BY seq DESC LIMIT ?", (*given.values(), limit))
+
+    def has_owner(self, owner: str) -> bool:
+        return bool(self._db.one("SELECT 1 FROM jobs WHERE owner = ? LIMIT 1", (owner,)))
+
+    # Releases
+
+    def save_release(self, release: Release) -> None:
+        row = release.version, release.package.archive, _encode(release)
+        self._db.write("INSERT OR REPLACE INTO releases VALUES (?, ?, ?)", row)
+
+    def release(self, version: str) -> Release | None:
+        body = self._db.one("SELECT body FROM releases WHERE version = ?", (version,))
+        return msgspec.msgpack.decode(body, type=Release) if body else None
+
+    def archives(self) -> dict[str, str]:
+        return dict(self._db.read("SELECT version, archive FROM releases"))
+
+    def versions_used(self, after_seq: int, count: int) -> tuple[set[str], int | None]:
+        """Those of a slice of the jobs, and where the next slice begins."""
+        rows = self._db.read(
+            "SELECT version, max(seq) FROM"
+            " (SELECT version, seq FROM jobs WHERE seq > ? ORDER BY seq LIMIT ?) GROUP BY 1",
+            (after_seq, count),
+        ).fetchall()
+        return {row[0] for row in rows}, max((row[1] for row in rows), default=None)
+
+    def drop_release(self, version: str) -> None:
+        self._db.write("DELETE FROM releases WHERE version = ?", (version,))
+
+    # Idempotency keys
+
+    def keyed(self, owner: str, key: str, now: float) -> tuple[str, str, bytes] | None:
+        rows = self._db.read(
+            "SELECT job, session, request FROM idempotency WHERE owner = ? AND key = ? AND at > ?",
+            (owner, key, now - limits.IDEMPOTENCY_S),
+        ).fetchall()
+        return rows[0] if rows else None
+
+    def add_key(self, record: JobRecord, key: str, request: bytes) -> None:
+        row = record.owner, key, record.id, record.session, request, record.created_at
+        self._db.write("INSERT OR REPLACE INTO idempotency VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def expire_keys(self, now: float, count: int) -> None:
+        oldest = self._db.one("SELECT at FROM idempotency ORDER BY rowid LIMIT 1")
+        if oldest is not None and oldest < now - limits.IDEMPOTENCY_S:
+            self._db.write(
+                "DELETE FROM idempotency WHERE at < ? AND rowid IN"
+                " (SELECT rowid FROM idempotency ORDER BY rowid LIMIT ?)",
+                (now - limits.IDEMPOTENCY_S, count),
+            )
+
+    # Removal
+
+    def oldest_ended(self, keep: int, before: float, count: int) -> list[JobRecord]:
+        clause = "keep = ? AND ended_at < ? ORDER BY ended_at LIMIT ?"
+        return [job for job in self._select(clause, (keep, before, count)) if job.keep() == keep]
+
+    def remove(self, record: JobRecord) -> None:
+        write = self._db.write
+        self._changed.pop(record.id, None)
+        write("DELETE FROM jobs WHERE seq = ?", (record.seq,))
+        write("INSERT INTO doomed VALUES (?)", (record.seq,))
+        row = record.id, record.owner, record.session
+        newest = write("INSERT OR REPLACE INTO removed VALUES (?, ?, ?)", row).lastrowid or 0
+        write("DELETE FROM removed WHERE rowid <= ?", (newest - limits.REMOVED_JOBS,))
+
+    def removed(self, job_id: str) -> tuple[str, str] | None:
+        """The owner and session of a job that was removed."""
+        sql = "SELECT owner, session FROM removed WHERE id = ?"
+        rows = self._db.read(sql, (job_id,)).fetchall()
+        return rows[0] if rows else None
+
+    def doomed(self, count: int) -> list[int]:
+        return [row[0] for row in self._db.read("SELECT job FROM doomed LIMIT ?", (count,))]
+
+    def undoom(self, seq: int) -> None:
+        self._db.write("DELETE FROM doomed WHERE job = ?", (seq,))

@@ -1,0 +1,284 @@
+"""What belongs to a job: its tasks, outputs, attempts, logs and files. `job` is its `seq`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from idlegrid import limits
+from idlegrid.blobs import Blobs
+from idlegrid.encoded import Values
+from idlegrid.intervals import Intervals
+from idlegrid.views import Attempt, LogEntry
+from jobserver.store.database import Database
+
+_SPOOLED_BYTES = 16 * limits.KB
+_CACHED_RUNS = 32
+_MOST_RUNS = 5000
+_ATTEMPT = "start, stop, node, outcome, began_at, ended_at, copy, number, error"
+_SUCCESS = "start, stop, node, 'done', began_at, ended_at, copy, number, ''"
+_FROM_INDEX = (
+    "job = ?1 AND stop > ?2 AND start >="
+    " coalesce((SELECT max(start) FROM {0} WHERE job = ?1 AND start <= ?2), 0)"
+)
+_KEYS = {
+    "tasks": "job, start",
+    "outputs": "rowid",
+    "attempts": "rowid",
+    "given_up": "job, task",
+    "logs": "rowid",
+}
+
+_encode = msgspec.msgpack.encode
+_decode_run = msgspec.msgpack.Decoder(Values).decode
+
+
+def _attempt(row: tuple[Any, ...]) -> Attempt:
+    attempt = Attempt(*row)
+    attempt.copy = bool(attempt.copy)
+    return attempt
+
+
+class WorkTables:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self._db = database
+        self._blobs = blobs
+        self._cached: dict[int, Values] = {}  # by job, the run of tasks that it last read
+        self.last_output: int = database.one("SELECT coalesce(max(id), 0) FROM outputs")
+        self.file_bytes: int = database.one(
+            "SELECT coalesce(sum(size), 0) FROM (SELECT size FROM files GROUP BY name)"
+        )
+
+    def _place(self, job: int, run: Values) -> tuple[int | None, int, bytes | None]:
+        data = _encode(run)
+        if run.files:
+            self.add_files(job, run.blob_names())
+        if len(data) > _SPOOLED_BYTES:
+            return self._db.spool(job, data), len(data), None
+        return None, len(data), data
+
+    def _load(self, job: int, offset: int | None, size: int, data: bytes | None) -> bytes:
+        return data if data is not None else self._db.read_spool(job, offset or 0, size)
+
+    # Tasks
+
+    def add_tasks(self, job: int, run: Values) -> int:
+        """Gives their size in bytes."""
+        place = self._place(job, run)
+        row = job, run.start, run.stop, *place
+        self._db.write("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?)", row)
+        if not run.start:
+            self._cache(job, run)
+        return place[1]
+
+    def drop_tasks(self, job: int) -> None:
+        self._cached.pop(job, None)
+        self._db.write("DELETE FROM tasks WHERE job = ?", (job,))
+
+    def _cache(self, job: int, run: Values) -> None:
+        self._cached.pop(job, None)
+        self._cached[job] = run
+        if len(self._cached) > _CACHED_RUNS:
+            del self._cached[next(iter(self._cached))]
+
+    def tasks(self, job: int, start: int, stop: int) -> Values:
+        """Tasks from `start`. There are fewer at the job's end, or if they fill a page."""
+        found, size = Values(start, []), 0
+        while found.stop < stop and size < limits.PAGE_BYTES:
+            run = self._cached.get(job)
+            if run is None or not run.start <= found.stop < run.stop:
+                rows = self._db.read(
+                    "SELECT stop, offset, size, data FROM tasks WHERE job = ? AND start <= ?"
+                    " ORDER BY start DESC LIMIT 1",
+                    (job, found.stop),
+                ).fetchall()
+                if not rows or rows[0][0] <= found.stop:
+                    break
+                run = _decode_run(self._load(job, *rows[0][1:]))
+                self._cache(job, run)
+            part = run.cut(found.stop, stop)
+            found.items += part.items
+            found.files |= part.files
+            if found.stop < stop:
+                size += sum(map(len, part.items)) + 70 * sum(map(len, part.files.values()))
+        return found
+
+    # Outputs
+
+    def add_outputs(self, job: int, run: Values, attempt: Attempt) -> None:
+        self.last_output += 1
+        by = attempt.node, attempt.began_at, attempt.ended_at, attempt.copy, attempt.number
+        row = self.last_output, job, run.start, run.stop, *by, *self._place(job, run)
+        self._db.write("INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def done(self, job: int) -> Intervals:
+        sql = "SELECT start, stop FROM outputs WHERE job = ? ORDER BY start"
+        return Intervals(self._db.read(sql, (job,)))
+
+    def _page(self, job: int, rows: Iterator[Any], page_bytes: int) -> list[tuple[int, bytes]]:
+        page, size = [], 0
+        for key, *place in rows:
+            page.append((key, self._load(job, *place)))
+            size += place[1]
+            if size >= page_bytes or len(page) == _MOST_RUNS:
+                break
+        return page
+
+    def outputs(self, job: int, start: int, stop: int = 2**62) -> list[Values]:
+        """A page of the outputs that there are from task `start` on, in task order."""
+        rows = self._db.read(
+            f"SELECT start, offset, size, data FROM outputs WHERE {_FROM_INDEX.format('outputs')}"
+            " AND start < ?3 ORDER BY start",
+            (job, start, stop),
+        )
+        page = self._page(job, rows, limits.PAGE_BYTES)
+        rows.close()
+        return [_decode_run(data).cut(start, stop) for _, data in page]
+
+    def arrivals(self, job: int, after: int, until: int) -> tuple[list[Values], int, bool]:
+        """A page of outputs in the order they came, the cursor after it, and if there is more."""
+        rows = self._db.read(
+            "SELECT id, offset, size, data FROM outputs INDEXED BY outputs_by_arrival"
+            " WHERE job = ? AND id > ? AND id <= ? ORDER BY id",
+            (job, after, until),
+        )
+        page = self._page(job, rows, 2 * limits.PAGE_BYTES)
+        more = rows.fetchone() is not None
+        rows.close()
+        # They are stored as they are sent, so they go out undecoded.
+        runs: list[Any] = [msgspec.Raw(data) for _, data in page]
+        return runs, page[-1][0] if page else after, more
+
+    def has_arrivals(self, job: int, after: int, until: int) -> bool:
+        sql = "SELECT 1 FROM outputs INDEXED BY outputs_by_arrival WHERE job = ? AND id > ?"
+        return bool(self._db.one(f"{sql} AND id <= ? LIMIT 1", (job, after, until)))
+
+    def drop_output(self, job: int, index: int) -> Attempt | None:
+        """Gives the attempt that had made it."""
+        for attempt in self.successes(job, index, index + 1):
+            run = self.outputs(job, attempt.start, attempt.stop)[0]
+            self._db.write("DELETE FROM outputs WHERE job = ? AND start = ?", (job, run.start))
+            for part in (run.cut(run.start, index), run.cut(index + 1, run.stop)):
+                if part.items:
+                    self.add_outputs(job, part, attempt)
+            return attempt
+        return None
+
+    # Attempts
+
+    def add_attempt(self, job: int, attempt: Attempt) -> None:
+        row = job, *msgspec.structs.astuple(attempt), attempt.outcome == "failed"
+        self._db.write("INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def successes(self, job: int, start: int, stop: int) -> list[Attempt]:
+        sql = f"SELECT {_SUCCESS} FROM outputs WHERE {_FROM_INDEX.format('outputs')} AND start < ?3"
+        return [_attempt(row) for row in self._db.read(sql, (job, start, stop))]
+
+    def setbacks(self, job: int, start: int, stop: int) -> list[Attempt]:
+        """The attempts at these tasks that gave no output, oldest first."""
+        rows = self._db.read(
+            f"SELECT {_ATTEMPT} FROM attempts INDEXED BY attempts_by_task"
+            " WHERE job = ? AND start > ? AND start < ? AND stop > ? ORDER BY rowid",
+            (job, start - limits.BATCH_TASKS, stop, start),
+        )
+        return [_attempt(row) for row in rows]
+
+    def latest_attempts(self, job: int, count: int) -> list[Attempt]:
+        return [
+            _attempt(row)
+            for columns, table in ((_SUCCESS, "outputs"), (_ATTEMPT, "attempts"))
+            for row in self._db.read(
+                f"SELECT {columns} FROM {table} WHERE job = ? ORDER BY rowid DESC LIMIT ?",
+                (job, count),
+            )
+        ]
+
+    def counted_failures(self, job: int, start: int, stop: int) -> Iterator[tuple[int, str]]:
+        sql = (
+            "SELECT start, node FROM attempts WHERE job = ? AND start >= ? AND start < ? AND counts"
+        )
+        return self._db.read(sql, (job, start, stop))
+
+    def give_up(self, job: int, index: int, skipped: bool, error: str) -> None:
+        row = job, index, skipped, error
+        self._db.write("INSERT OR REPLACE INTO given_up VALUES (?, ?, ?, ?)", row)
+
+    def given_up(self, job: int, *, only_skipped: bool = False) -> Intervals:
+        sql = "SELECT task, task + 1 FROM given_up WHERE job = ? AND skipped >= ? ORDER BY task"
+        return Intervals(self._db.read(sql, (job, only_skipped)))
+
+    def given_up_errors(self, job: int, start: int, stop: int) -> dict[int, str]:
+        sql = "SELECT task, error FROM given_up WHERE job = ? AND task >= ? AND task < ?"
+        return dict(self._db.read(sql, (job, start, stop)))
+
+    def forgive(self, job: int, start: int, stop: int) -> None:
+        """These tasks start again with all their attempts."""
+        where = "WHERE job = ? AND {0} >= ? AND {0} < ?"
+        self._db.write(f"DELETE FROM given_up {where.format('task')}", (job, start, stop))
+        self._db.write(
+            f"UPDATE attempts SET counts = 0 {where.format('start')}", (job, start, stop)
+        )
+
+    # Logs
+
+    def add_log(self, job: int, index: int | None, node: str, at: float, text: str) -> None:
+        self._db.write(
+            "INSERT INTO logs VALUES (NULL, ?, ?, ?, ?, ?)", (job, index, node, at, text)
+        )
+
+    def logs(self, job: int, index: int | None, after: int) -> list[LogEntry]:
+        task = "" if index is None else f"AND task = {index:d}"
+        rows = self._db.read(
+            f"SELECT id, task, node, at, text FROM logs WHERE job = ? {task} AND id > ? ORDER BY 1",
+            (job, after),
+        )
+        entries, size = [], 0
+        for row in rows:
+            entries.append(LogEntry(*row))
+            size += 50 + len(row[4])
+            if size > limits.PAGE_BYTES:
+                break
+        rows.close()
+        return entries
+
+    # Files
+
+    def add_files(self, job: int, names: Iterable[str]) -> None:
+        for name in names:
+            if not self.has_file(job, name):
+                for each in (name, *self._blobs.children(name)):
+                    self._add_file(job, each)
+
+    def _add_file(self, job: int, name: str) -> None:
+        size = self._db.one("SELECT size FROM files WHERE name = ? LIMIT 1", (name,))
+        if size is None:
+            size = os.stat(self._blobs.path(name)).st_size if self._blobs.has(name) else 0
+            self.file_bytes += size
+        self._db.write("INSERT OR IGNORE INTO files VALUES (?, ?, ?)", (job, name, size))
+
+    def has_file(self, job: int, name: str) -> bool:
+        return bool(self._db.one("SELECT 1 FROM files WHERE job = ? AND name = ?", (job, name)))
+
+    def is_referenced(self, name: str) -> bool:
+        return bool(self._db.one("SELECT 1 FROM files WHERE name = ? LIMIT 1", (name,)))
+
+    # Removal
+
+    def purge(self, job: int, count: int) -> bool:
+        """Deletes a slice of a removed job's rows, and says whether that was the last."""
+        write, finished = self._db.write, True
+        self._cached.pop(job, None)
+        for table, key in _KEYS.items():
+            sql = f"DELETE FROM {table} WHERE ({key}) IN"
+            deleted = write(
+                f"{sql} (SELECT {key} FROM {table} WHERE job = ? LIMIT ?)", (job, count)
+            )
+            finished &= deleted.rowcount < count
+        sql = "SELECT name, size FROM files WHERE job = ? LIMIT ?"
+        files = self._db.read(sql, (job, count)).fetchall()
+        for name, size in files:
+            write("DELETE FROM files WHERE job = ? AND name = ?", (job, name))
+            self.file_bytes -= 0 if self.is_referenced(name) else size
+        self._db.drop_spool(job)
+        return finished and len(files) < count

@@ -1,0 +1,259 @@
+"""The node's one loop, which joins its core to the server, the runners and the PC."""
+
+import contextlib
+import logging
+import os
+import platform
+from pathlib import Path
+
+import msgspec
+
+from idlegrid import __version__, disk, login, system, transfer
+from idlegrid.background import Background
+from idlegrid.blobs import Blobs
+from idlegrid.clock import Clock
+from idlegrid.daemon import Daemon
+from idlegrid.errors import Denied, GridError, Incompatible
+from idlegrid.link import Link
+from idlegrid.messages import Chunk, Description, Goodbye, Machine, NoBlob, Refusal, Want, Welcome
+from idlegrid.poller import Poller
+from tasknode.cache import Cache
+from tasknode.core import Core
+from tasknode.effects import Effect, FetchFiles, Kill, Limit, Spawn, Tell, Unneeded
+from tasknode.guest import Activity, Guest
+from tasknode.runners import Runners
+from tasknode.session import Session
+
+_WATCH_S = 0.02
+_GUEST_BUSY_S = 0.4
+_FAREWELL_S = 2.0
+_MOST_ADDRESSES = 16
+
+
+class _Remembered(msgspec.Struct):
+    """Lets the server tell a restart from a second PC of the same name."""
+
+    wanted: str = ""
+    granted: str = ""
+    instance: str = ""
+
+
+def run(home: Path, guest: Guest, exit_when_idle_s: float | None) -> None:
+    node = _Node(home, guest, exit_when_idle_s)
+    try:
+        node.run()
+    finally:
+        node.close()
+
+
+class _Node:
+    def __init__(self, home: Path, guest: Guest, exit_when_idle_s: float | None) -> None:
+        root = home / "node"
+        self._login = login.require(home, "node")
+        self._daemon = Daemon(root, "TaskNode")
+        self._home, self._guest, self._settings = home, guest, guest.settings
+        self._exit_when_idle_s = exit_when_idle_s
+        self._memory_file = root / "instance.json"
+        self._clock, self._poller, self._background = Clock(), Poller(), Background()
+        self._now = self._watch_at = self._guest_at = self._worked_at = 0.0
+        self._done = 0
+        self._logged_problem = ""
+        self._session = self._new_session()
+        self._core = Core(self._session)
+        self._blobs = Blobs(root / "blobs")
+        self._link = Link(self._login, self._background, self._connected)
+        self._link_sockets: list[object] = []
+        self._link_changes = -1
+        self._aim_link()
+        self._fetcher = transfer.Fetcher(self._blobs, self._session.outbox.append, self._background)
+        self._cache = Cache(root, self._blobs, self._core, self._fetcher, self._background)
+        self._runners = Runners(
+            root, self._blobs, self._core, self._cache, self._poller, self._background
+        )
+        self._poller.add(self._background.fileno(), self._background.deliver)
+
+    def _new_session(self) -> Session:
+        last = _Remembered()
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            last = msgspec.json.decode(self._memory_file.read_bytes(), type=_Remembered)
+        name = last.granted if last.wanted == self._settings.name else self._settings.name
+        return Session(name, os.urandom(8).hex(), last.instance, self._machine())
+
+    def _machine(self) -> Machine:
+        settings = self._settings
+        versions = platform.python_version(), __version__
+        return Machine(
+            system.PLATFORM, *versions, settings.slots, settings.threads, settings.memory_bytes
+        )
+
+    def _aim_link(self) -> None:
+        first = [self._settings.server] if self._settings.server else []
+        self._link.addresses = list(dict.fromkeys(first + self._login.addresses))
+        self._link.proxy = self._settings.proxy
+
+    def run(self) -> None:
+        while not self._daemon.stopping:
+            self._turn()
+        # Running tasks go back at no cost to them, and outputs get a moment to be acknowledged.
+        self._runners.suspend(False)
+        self._core.pause("it is stopping", self._now)
+        self._core.hand_back()
+        self._guest_at, leave_at = float("inf"), self._now + _FAREWELL_S
+        self._turn(0.0)
+        while self._session.kept and self._link.address and self._now < leave_at:
+            self._turn(0.05)
+        self._link.send([Goodbye()], self._now)
+        logging.info("Stopped")
+
+    def close(self) -> None:
+        self._runners.close()
+        self._link.close(linger_ms=500)
+
+    def _turn(self, longest_s: float = 1.0) -> None:
+        link, session, runners = self._link, self._session, self._runners
+        watching = runners.needs_watching()
+        due = min(self._guest_at, session.beat_at, link.due, self._now + longest_s)
+        ready = self._poller.wait((min(due, self._watch_at) if watching else due) - self._now)
+        now = self._now = runners.now = self._clock.read()
+        self._poller.handle(ready)
+        if now >= link.due:
+            link.tend(now)
+        if not watching:
+            self._watch_at = now + _WATCH_S
+        elif now >= self._watch_at:
+            self._watch_at = now + _WATCH_S
+            runners.watch()
+        if now >= self._guest_at:
+            self._tick(now)
+        self._core.step(now)
+        self._fetcher.pump(now)
+        while self._core.effects or self._core.has_news:
+            effects, self._core.effects = self._core.effects, []
+            for effect in effects:
+                self._apply(effect)
+            self._fetcher.pump(now)
+            self._core.step(now)
+        if session.outbox:
+            link.send(session.outbox, now)
+            session.outbox.clear()
+        if self._link_changes != link.changes:
+            self._watch_link()
+
+    def _watch_link(self) -> None:
+        link = self._link
+        for socket in self._link_sockets:
+            self._poller.remove(socket)
+        self._link_changes, self._link_sockets = link.changes, list(link.sockets())
+        for number, socket in enumerate(self._link_sockets):
+            is_dealer = link.address and number == 0
+            self._poller.add(socket, self._read if is_dealer else lambda: link.tend(self._now))
+
+    def _connected(self) -> None:
+        self._session.outbox.clear()
+        self._session.rejoin()
+
+    def _read(self) -> None:
+        for _ in range(64):
+            if not self._link.readable():
+                return
+            for message in self._link.receive():
+                match message:
+                    case Chunk() | NoBlob():
+                        self._fetcher.receive(message, self._now)
+                        self._cache.has_grown = True
+                    case Want():
+                        source = self._blobs.path(message.name)
+                        self._session.outbox.append(transfer.serve(message, source))
+                    case Description():
+                        self._cache.prepare(message.release, self._now)
+                    case Refusal():
+                        self._report(message.error())
+                    case Welcome() if not self._session.welcomed:
+                        self._core.receive(message, self._now)
+                        self._welcomed(message)
+                    case _:
+                        self._core.receive(message, self._now)
+
+    def _welcomed(self, welcome: Welcome) -> None:
+        logging.info("Working for %s as %s", self._link.address, welcome.name)
+        self._logged_problem = ""
+        self._fetcher.rewind()
+        remembered = _Remembered(self._settings.name, welcome.name, self._session.instance)
+        given = self._login.addresses
+        learned = list(dict.fromkeys([given[0], *welcome.addresses, *given]))[:_MOST_ADDRESSES]
+        with contextlib.suppress(OSError):  # a full disk must not stop it working
+            disk.write_whole(self._memory_file, msgspec.json.encode(remembered), durable=False)
+            if learned != given:
+                self._login.addresses = learned
+                self._aim_link()
+                self._login.save(self._home)
+
+    def _report(self, problem: GridError) -> None:
+        if isinstance(problem, Denied | Incompatible):
+            raise problem
+        if str(problem) != self._logged_problem:
+            self._logged_problem = str(problem)
+            logging.warning("%s Trying again.", problem)
+
+    def _apply(self, effect: Effect) -> None:
+        match effect:
+            case Tell():
+                self._runners.tell(effect.runner, effect.note)
+            case Limit():
+                self._runners.limit(effect.runner, effect.lane, effect.stop)
+            case Spawn():
+                self._runners.spawn(effect.runner, effect.lanes)
+            case Kill():
+                self._runners.kill(effect.runner)
+            case FetchFiles(batch):
+                arrived = self._core.files_arrived
+                self._fetcher.need(batch, effect.names, lambda error: arrived(batch, error))
+            case Unneeded():
+                self._fetcher.cancel(effect.batch)
+
+    def _tick(self, now: float) -> None:
+        core = self._core
+        busy = bool(core.batches) or core.done != self._done
+        verdict = self._guest.poll(busy, self._runners.cpu_s, self._activity)
+        self._done = core.done
+        self._guest_at = now + _GUEST_BUSY_S if core.runners else self._session.beat_at
+        self._runners.suspend(bool(verdict.reason))
+        if verdict.reason:
+            core.pause(verdict.reason, now)
+            if verdict.hand_back:
+                core.hand_back()
+        else:
+            core.resume(now)
+        if self._guest.settings is not self._settings:
+            self._adopt_settings()
+        self._cache.tick(now, self._settings.disk_bytes)
+        if self._link.problem:
+            self._report(self._link.problem)
+        self._daemon.check_stop_file()
+        if busy or self._session.unready:
+            self._worked_at = now
+        if self._exit_when_idle_s is not None and now - self._worked_at > self._exit_when_idle_s:
+            logging.info("There has been no work for a while")
+            self._daemon.stop()
+
+    def _adopt_settings(self) -> None:
+        before, self._settings = self._settings, self._guest.settings
+        if before.name != self._settings.name:
+            self._session.name = self._settings.name
+        self._session.machine = self._machine()
+        self._cache.has_grown = True
+        self._aim_link()
+        self._session.rejoin()
+
+    def _activity(self) -> Activity:
+        running = [batch.assign.version for batch in self._core.batches.values() if batch.lane]
+        releases = (self._cache.installed[version].release for version in set(running))
+        return Activity(
+            connected=bool(self._link.address and self._session.welcomed),
+            server=self._link.address or self._link.addresses[0],
+            problem=str(self._link.problem or ""),
+            name=self._session.name,
+            running=len(running),
+            done=self._core.done,
+            packages=sorted(release.package.manifest.name for release in releases),
+        )

@@ -8,7 +8,7 @@ import click
 from idlegrid import terminal
 from idlegrid.errors import GridError, NotFinished
 from jobowner import Incomplete, JobFailed
-from jobowner.cli.delivery import Delivery
+from jobowner.cli.destination import Destination
 from jobowner.cli.progress import Meter
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ def wait_or_detach(job: "Job", meter: Meter) -> "JobStatus":
         raise click.exceptions.Exit(NotFinished.exit_status) from None
 
 
-def deliver(job: "Job", delivery: Delivery, meter: Meter, show: Callable[[Any], None]) -> None:
+def deliver(
+    job: "Job", destination: Destination, meter: Meter, show: Callable[[Any], None]
+) -> None:
     """For a job that has ended. What there is goes out before the error that says what is not."""
     try:
         value = job.result()
@@ -43,8 +45,8 @@ def deliver(job: "Job", delivery: Delivery, meter: Meter, show: Callable[[Any], 
         show(error.value)
         raise
     except JobFailed as error:
-        if delivery.is_table and job.status().done:
-            delivery.table(job)
+        if destination.is_table and job.status().done:
+            destination.table(job)
         raise without_repeat(error, meter) from None
     show(value)
 

@@ -1,5 +1,6 @@
 """The commands for jobs that have been submitted."""
 
+import contextlib
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -40,25 +41,25 @@ def result(job: str, session: str | None, wait: bool, partial: bool, **output: A
     """Print or save a job's result."""
     from jobowner import Incomplete
     from jobowner.cli import finishing
-    from jobowner.cli.delivery import Delivery
+    from jobowner.cli.destination import Destination
 
-    delivery = Delivery(**output)
+    destination = Destination(**output)
     grid = connect()
     meter = finishing.metered(grid)
     found = grid.job(job, session)
-    delivery.attach(found)
+    destination.attach(found)
     status = finishing.wait_or_detach(found, meter) if wait else found.status()
     so_far = f"{status.done:,} of {counted(status.total, 'task')} done"
     if partial and status.state != "done":
-        if delivery.is_table:
-            delivery.table(found)
+        if destination.is_table:
+            destination.table(found)
         else:
-            delivery.result(found, found.partial())
+            destination.result(found, found.partial())
         terminal.say(f"This is a partial result: the job is {status.state}, with {so_far}.")
         raise click.exceptions.Exit(Incomplete.exit_status)
     if not status.ended:
         raise NotFinished(f"The job is {status.state}, with {so_far}. Add --wait or --partial.")
-    finishing.deliver(found, delivery, meter, lambda value: delivery.result(found, value))
+    finishing.deliver(found, destination, meter, lambda value: destination.result(found, value))
 
 
 @command("status last")
@@ -111,16 +112,16 @@ def outputs(job: str, session: str | None, **output: Any) -> None:
     """Print or save each task with its output or error, without reduce."""
     from idlegrid.jsonform import as_text
     from jobowner.cli import finishing
-    from jobowner.cli.delivery import Delivery, print_json_list
+    from jobowner.cli.destination import Destination, print_json_list
     from jobowner.cli.files import swap_paths
 
-    delivery = Delivery(**output)
+    destination = Destination(**output)
     grid = connect()
     finishing.metered(grid)
     found = grid.job(job, session)
-    delivery.attach(found)
-    if delivery.is_table:
-        return delivery.table(found)
+    destination.attach(found)
+    if destination.is_table:
+        return destination.table(found)
     rows = (
         {
             "index": row.index,
@@ -131,11 +132,11 @@ def outputs(job: str, session: str | None, **output: Any) -> None:
         }
         for row in found.rows()
     )
-    if delivery.path is not None:
-        return delivery.result(found, list(rows))
-    with delivery.placing(found) as placer:
+    if destination.path is not None:
+        return destination.result(found, list(rows))
+    with destination.placing(found) as placer:
         placed = (swap_paths(row, placer.plan) for row in rows)
-        if delivery.as_json:
+        if destination.as_json:
             return print_json_list(placed)
         for row in placed:
             problem = f"({terminal.last_line(row['error'] or 'not finished')})"
@@ -148,9 +149,7 @@ def outputs(job: str, session: str | None, **output: Any) -> None:
 @cli.json_option
 def cancel(job: str, session: str | None, as_json: bool) -> None:
     """Stop a job. The outputs that it has are kept."""
-    found = find(job, session)
-    found.cancel()
-    _report(found.status(), as_json)
+    _report(find(job, session).cancel(), as_json)
 
 
 @command("retry last --package primes")
@@ -176,8 +175,7 @@ def retry(
             terminal.print_json({"retried": count})
     elif job and not (failed or name):
         found = find(job, session)
-        found.retry(package)
-        _report(found.status(), as_json)
+        _report(found.retry(package), as_json)
         terminal.say(f"To get its result: jobowner result {found.id} --wait")
     else:
         raise UsageError("Give either JOB [--package PATH], or --failed [--name PACKAGE].")
@@ -186,24 +184,21 @@ def retry(
 @command("debug last 17")
 @job_arguments
 @click.argument("index", type=_INDEX)
-@output_options
-def debug(job: str, session: str | None, index: int, **output: Any) -> None:
+@cli.json_option
+def debug(job: str, session: str | None, index: int, as_json: bool) -> None:
     """Run one task here, in this process. On a terminal, an exception opens pdb."""
-    from jobowner.cli.delivery import Delivery
+    from jobowner.cli.destination import print_value
 
-    delivery = Delivery(**output)
-    if delivery.is_table:
-        raise UsageError("One output is not a table. Save it as .json.")
     found = find(job, session)
-    delivery.attach(found)
     try:
-        value = found.debug(index)
+        with contextlib.redirect_stdout(sys.stdout if sys.stdout.isatty() else sys.stderr):
+            value = found.debug(index)
     except GridError:
         raise
     except Exception as error:
         _post_mortem(error)
         raise click.exceptions.Exit(1) from None
-    delivery.result(found, value)
+    print_value(value, as_json)
 
 
 def _post_mortem(error: Exception) -> None:

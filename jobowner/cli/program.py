@@ -33,7 +33,9 @@ def main() -> None:
 main.add_command(cli.login_command(("owner", "admin")))
 
 
-def command(example: str, name: str | None = None, group: click.Group = main, **more: Any) -> Any:
+def command(
+    example: str, name: str | None = None, group: click.Group = main, **more: Any
+) -> Decorator:
     return group.command(name, epilog=f"\b\nExample:\n  jobowner {example}", **more)
 
 

@@ -22,19 +22,19 @@ from jobowner.cli.program import (
 )
 
 if TYPE_CHECKING:
-    from jobowner.cli.delivery import Delivery
+    from jobowner.cli.destination import Destination
     from jobowner.job import Job
 
 _LOG_ENTRIES = 200
 _detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return.")
 
 
-def _delivery(options: dict[str, Any]) -> "Delivery":
+def _destination(options: dict[str, Any]) -> "Destination":
     """Takes the output options from a command's, which leaves those that `submit` knows."""
-    from jobowner.cli.delivery import Delivery
+    from jobowner.cli.destination import Destination
 
     options["tags"] = [tag for given in options["tags"] for tag in given.split(",")] or None
-    return Delivery(options.pop("output"), options.pop("force"), options.pop("as_json"))
+    return Destination(options.pop("output"), options.pop("force"), options.pop("as_json"))
 
 
 def _announce(job: "Job", *, detach: bool, as_json: bool) -> None:
@@ -78,14 +78,14 @@ def run(package: str, slots: int | None, **options: Any) -> None:
 
     packed = source.load(package)
     given = inputs.take(options)
-    delivery = _delivery(options)
+    destination = _destination(options)
     grid = connect(local=True, slots=slots)
     meter = finishing.metered(grid)
     job = grid.submit(packed, *given, **options)
-    delivery.attach(job)
+    destination.attach(job)
     meter.follow(job)
     _show_log(job)
-    finishing.deliver(job, delivery, meter, lambda value: delivery.result(job, value))
+    finishing.deliver(job, destination, meter, lambda value: destination.result(job, value))
 
 
 @command("submit sweep --input throws.csv --output distances.csv")
@@ -105,7 +105,7 @@ def submit(package: str, detach: bool, **options: Any) -> None:
     _refuse_detached_output(detach, options)
     packed = source.load(package) if source.is_path(package) else package
     given = inputs.take(options)
-    delivery = _delivery(options)
+    destination = _destination(options)
     grid = connect()
     meter = finishing.metered(grid)
     try:
@@ -114,11 +114,11 @@ def submit(package: str, detach: bool, **options: Any) -> None:
         if os.path.exists(package):
             source.load(package)  # says why the folder with this name is not a package
         raise
-    _announce(job, detach=detach, as_json=delivery.as_json)
+    _announce(job, detach=detach, as_json=destination.as_json)
     if not detach:
-        delivery.attach(job)
+        destination.attach(job)
         finishing.wait_or_detach(job, meter)
-        finishing.deliver(job, delivery, meter, lambda value: delivery.result(job, value))
+        finishing.deliver(job, destination, meter, lambda value: destination.result(job, value))
 
 
 @command(
@@ -166,30 +166,32 @@ def exec_(
     output = options["output"] or "."
     saves_files_only = not output.lower().endswith((".csv", ".json"))
     options["output"] = os.path.join(output, "") if saves_files_only else output
-    delivery = _delivery(options)
+    destination = _destination(options)
     grid = connect(local=local, slots=slots)
     meter = finishing.metered(grid)
     job = grid.submit(packed, tasks, **options)
     if not local:
-        _announce(job, detach=detach, as_json=delivery.as_json)
+        _announce(job, detach=detach, as_json=destination.as_json)
     if detach:
         return
-    delivery.attach(job)
+    destination.attach(job)
     status = meter.follow(job) if local else finishing.wait_or_detach(job, meter)
     if local:
         _show_log(job)
     if not saves_files_only:
-        return finishing.deliver(job, delivery, meter, lambda value: delivery.result(job, value))
-    _deliver_commands(job, tasks, delivery)
+        return finishing.deliver(
+            job, destination, meter, lambda value: destination.result(job, value)
+        )
+    _deliver_commands(job, tasks, destination)
     if not status.complete:
-        finishing.deliver(job, delivery, meter, lambda _value: None)
+        finishing.deliver(job, destination, meter, lambda _value: None)
 
 
-def _deliver_commands(job: "Job", tasks: range | list[Path], delivery: "Delivery") -> None:
+def _deliver_commands(job: "Job", tasks: range | list[Path], destination: "Destination") -> None:
     """Whatever succeeded, even if others did not. Subfolders of the inputs are mirrored."""
     from pathlib import PurePosixPath
 
-    from jobowner.cli.delivery import print_json_list, print_text
+    from jobowner.cli.destination import print_json_list, print_text
 
     folders = [task.parent for task in tasks] if isinstance(tasks, list) else []
     top = None
@@ -197,17 +199,17 @@ def _deliver_commands(job: "Job", tasks: range | list[Path], delivery: "Delivery
         top = os.path.commonpath(folders)
     places: dict[Path, PurePosixPath] = {}
     outputs = []
-    with delivery.placing(job, places.__getitem__) as placer:
+    with destination.placing(job, places.__getitem__) as placer:
         for row in job.rows():
             if row.done:
                 folder = folders[row.index].relative_to(top).as_posix() if top else ""
                 places |= {file: PurePosixPath(folder, file.name) for file in row.output["files"]}
                 row.output["files"] = [placer.plan(file) for file in row.output["files"]]
-            if delivery.as_json:
+            if destination.as_json:
                 outputs.append(row.output)
             elif row.done and row.output["stdout"]:
                 print_text(row.output["stdout"])
-        if delivery.as_json:
+        if destination.as_json:
             print_json_list(outputs)
 
 

@@ -26,7 +26,14 @@ def print_text(text: str) -> None:
     )
 
 
-class Delivery:
+def print_value(value: Any, as_json: bool) -> None:
+    if isinstance(value, str) and not as_json:
+        print_text(value)
+    else:
+        terminal.print_json(jsonform.to_json(value))
+
+
+class Destination:
     """Made before the job starts, so that a bad --output costs no work."""
 
     def __init__(self, output: str | None, force: bool, as_json: bool) -> None:
@@ -68,10 +75,8 @@ class Delivery:
             value = swap_paths(value, placer.plan)
             if path is not None and not (placer.placed and placer.folder == path):
                 self._save_value(path / "result.json" if self._is_folder else path, value)
-            elif isinstance(value, str) and not self.as_json:
-                print_text(value)
             elif self.as_json or not (placer.placed and only_files(value)):
-                terminal.print_json(jsonform.to_json(value))
+                print_value(value, self.as_json)
 
     def table(self, job: "Job") -> None:
         from jobowner.cli import tables

@@ -80,8 +80,8 @@ def _stop(service: Service) -> None:
         disk.remove(request)  # or it would stop the next one
 
 
-def wait_until(condition: Callable[[], bool]) -> bool:
-    give_up_at = time.monotonic() + _WAIT_S
+def wait_until(condition: Callable[[], object], wait_s: float = _WAIT_S) -> bool:
+    give_up_at = time.monotonic() + wait_s
     while not condition():
         if time.monotonic() > give_up_at:
             return False

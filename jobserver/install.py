@@ -1,13 +1,14 @@
 """`jobserver install` and `uninstall`."""
 
 import json
+import socket
 from pathlib import Path
 from typing import Any
 
 import click
 
 from idlegrid import cli, disk, system, terminal
-from idlegrid.errors import GridError
+from idlegrid.errors import GridError, UsageError
 
 _file = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
@@ -38,11 +39,35 @@ def _answering_port(home: Path) -> int | None:
     return None
 
 
+def _check(flags: dict[str, Any], *, ports_too: bool) -> None:
+    """In the background nobody would see these errors. A running server holds its own ports."""
+    from idlegrid import login, tls
+    from jobserver.gate import cannot_listen
+    from jobserver.gateway_process import HTTP_PORT
+
+    if "tls_cert" in flags:
+        tls.context(flags["tls_cert"], flags.get("tls_key"))
+    elif "tls_key" in flags:
+        raise UsageError("--tls-key needs --tls-cert.")
+    for name, default_port in (("listen", login.DEFAULT_PORT), ("http", HTTP_PORT)):
+        address = flags.get(name, f"127.0.0.1:{default_port}")
+        host, port = login.split_address(address, default_port)
+        if ports_too and address != "off":
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            try:
+                socket.create_server((host, port), family=family).close()
+            except OSError as error:
+                raise cannot_listen(address, error.strerror, f"--{name}") from None
+
+
 @click.command(cls=cli.Command)
 @click.option("--listen", metavar="HOST:PORT", help="As for `run`.")
 @click.option("--http", metavar="HOST:PORT|off", help="As for `run`.")
 @click.option("--tls-cert", type=_file, help="As for `run`.")
 @click.option("--tls-key", type=_file, help="As for `run`.")
+@click.option("--keep-for", type=cli.DURATION, help="As for `run`.")
+@click.option("--keep-size", type=cli.SIZE, help="As for `run`.")
+@click.option("--stage-memory", type=cli.SIZE, help="As for `run`.")
 @click.option("--system", "at_boot", is_flag=True, help="From boot. Needs admin rights.")
 def install(at_boot: bool, **flags: Any) -> None:
     """Run the server in the background from now on, and restart it after a crash.
@@ -57,9 +82,6 @@ def install(at_boot: bool, **flags: Any) -> None:
     from idlegrid.system.autostart import native
     from idlegrid.system.service import Service
 
-    for address in (flags["listen"], flags["http"]):
-        if address:
-            login.split_address(address)  # before a running server is stopped for it
     home = _home(at_boot)
     if at_boot:
         native.prepare_system()
@@ -67,9 +89,9 @@ def install(at_boot: bool, **flags: Any) -> None:
     kept = json.loads(_kept_flags(home).read_bytes()) if _kept_flags(home).exists() else {}
     flags = kept | {name: value for name, value in flags.items() if value is not None}
     arguments = tuple(f"--{name.replace('_', '-')}={value}" for name, value in flags.items())
-    installing.install(
-        Service("server", home, at_boot, arguments), lambda: _answering_port(home) is not None
-    )
+    service = Service("server", home, at_boot, arguments)
+    _check(flags, ports_too=_answering_port(home) is None)
+    installing.install(service, lambda: _answering_port(home) is not None)
     disk.write_whole(_kept_flags(home), json.dumps(flags).encode())
     start = "with the machine" if at_boot else "when you log on (--system: with the machine)"
     where = "" if installing.is_default(home) else f' --home "{home}"'

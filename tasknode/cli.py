@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from idlegrid import cli, system, terminal, units
+from idlegrid import cli, disk, system, terminal, units
 from idlegrid import home as homes
-from idlegrid.errors import UsageError
+from idlegrid.errors import Denied, Incompatible, UsageError
 
 _INVITATION = "IDLEGRID_INVITATION"
 _name = click.option("--name", help="What to be called. Default: this PC's name.")
@@ -125,14 +125,20 @@ def run(exit_when_idle: float | None, **flags: Any) -> None:
     Example:
       tasknode run --slots 4 --exit-when-idle 10m
     """
-    from tasknode import loop
+    from tasknode import desk, loop
     from tasknode.guest import Guest
 
     home, given = cli.current_home(), _given(**flags)
     _ensure_joined(home, os.environ.pop(_INVITATION, None), given)  # which tasks must not see
     guest = Guest(home, given)
+    refusal = desk.refusal(desk.of(home))
+    disk.remove(refusal)
     try:
         loop.run(home, guest, exit_when_idle)
+    except (Denied, Incompatible) as error:  # in the background, only `status` can tell of it
+        with refusal.open("x", encoding="utf-8") as file:
+            file.write(str(error))
+        raise
     finally:
         guest.close()
 
@@ -168,9 +174,10 @@ def install(
         _join(home, invitation, given)  # which also mends a login that was revoked
     else:
         _ensure_joined(home, inherited, given)
-    installer.install(home, given, exit_when_idle)
+    problem = installer.install(home, given, exit_when_idle)
     start = "with the PC" if home == system.shared_home() else "whenever you log on"
-    terminal.say(f"The node is running, and starts {start}.")
+    terminal.say(f"The node is installed, and starts {start}.")
+    terminal.say(f"It has not reached its server yet. {problem}" if problem else "It is connected.")
     terminal.say("`tasknode status` shows what it does, and `tasknode pause` stops it for a while.")
 
 

@@ -75,6 +75,11 @@ def write_status(desk: Path, status: dict[str, Any]) -> None:
     disk.replace(draft, desk / "status.json")
 
 
+def refusal(desk: Path) -> Path:
+    """Holds the server's reason, after it has turned the node away."""
+    return desk / "refused.txt"
+
+
 def clear_status(desk: Path) -> None:
     disk.remove(desk / "status.json")
 

@@ -8,11 +8,13 @@ from idlegrid import disk, installing, system
 from idlegrid.errors import UsageError
 from idlegrid.system.autostart import native
 from idlegrid.system.service import Service
-from tasknode import desk, settings
+from tasknode import desk, settings, status
+
+_CONNECT_S = 5.0
 
 
-def install(home: Path, flags: Mapping[str, object], exit_when_idle_s: float | None) -> None:
-    """The home has joined already."""
+def install(home: Path, flags: Mapping[str, object], exit_when_idle_s: float | None) -> str:
+    """The home has joined already. Returns why the node is not connected, if it is not."""
     settings.save(home, flags)
     settings.installed_mark(home).touch()
     arguments = () if exit_when_idle_s is None else ("--exit-when-idle", str(exit_when_idle_s))
@@ -23,13 +25,17 @@ def install(home: Path, flags: Mapping[str, object], exit_when_idle_s: float | N
     def pid() -> int | None:
         return (desk.read_status(desk.of(home)) or {}).get("pid")
 
-    earlier = pid()
+    earlier, refusal = pid(), desk.refusal(desk.of(home))
+    disk.remove(refusal)
     try:
-        installing.install(service, lambda: pid() not in (None, earlier))
+        installing.install(service, lambda: pid() not in (None, earlier) or refusal.exists())
     except BaseException:
         if not native.exists(service):
             disk.remove(settings.installed_mark(home))
         raise
+    if installing.wait_until(lambda: status.gather(home).get("connected"), _CONNECT_S):
+        return ""
+    return status.gather(home)["problem"] or "It keeps trying."
 
 
 def system_home(own_home: Path) -> Path:

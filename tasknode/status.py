@@ -1,5 +1,6 @@
 """What `tasknode status` tells the person at the PC."""
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -67,6 +68,8 @@ def _when(status: dict[str, Any]) -> str:
 
 
 def _why_stopped(home: Path) -> str:
+    with contextlib.suppress(OSError):
+        return desk.refusal(desk.of(home)).read_text("utf-8", "replace")
     try:
         settings.load(home)
         login.require(home, "node")

@@ -69,7 +69,7 @@ def unit(service: Service) -> str:
         "[Service]",
         f"ExecStart={' '.join(_quoted(word) for word in service.argv).replace('$', '$$')}",
         "Restart=on-failure",
-        "RestartSec=5",
+        "RestartSec=10",
         "KillMode=mixed",  # the daemon stops its own runners
         "OOMPolicy=continue",  # a task that runs out of memory must not take the daemon along
     ]

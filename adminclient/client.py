@@ -1,13 +1,24 @@
-"""What an admin can see and do, from Python. A job is named by id, unique prefix or `last`."""
+"""What an admin can see and do, from Python. A job is an id, a unique prefix or `last`."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, Self
 
-from idlegrid import asks, limits, login, views
+import msgspec
+
+from idlegrid import asks, login, views
 from idlegrid import home as homes
 from idlegrid.connection import Connection
-from idlegrid.errors import NotFound
+from idlegrid.errors import UsageError
+
+
+def _check_names(*names: str | None) -> None:
+    """The server would refuse these too, in words that are meant for a programmer."""
+    for name in names:
+        try:
+            msgspec.convert(name, asks.Name | None)
+        except msgspec.ValidationError:
+            raise UsageError(f"{name!r} is not a name: 1 to 100 printable characters.") from None
 
 
 class Admin:
@@ -45,10 +56,17 @@ class Admin:
         tags: Iterable[str] = (),
         addresses: Iterable[str] = (),
     ) -> str:
-        return self._ask(asks.Invite(role, name, uses, expires_s, [*tags], [*addresses]))
+        tags = list(tags)
+        _check_names(name, *tags)
+        if expires_s <= 0:
+            raise UsageError("An invitation has to expire after some time, such as 7d.")
+        return self._ask(asks.Invite(role, name, uses, expires_s, tags, [*addresses]))
 
     def create_token(self, name: str, packages: Iterable[str], token: str | None = None) -> str:
         """`token` is one from another server, for a load balancer in front of both."""
+        _check_names(name)
+        if token is not None and len(token) < 32:
+            raise UsageError("That is not a whole token, as `adminclient token create` prints it.")
         return self._ask(asks.CreateToken(name, [*packages], token))
 
     def members(self) -> list[views.MemberView]:
@@ -63,15 +81,16 @@ class Admin:
         return self._ask(asks.Nodes())
 
     def node(self, name: str) -> views.NodeView:
-        for node in self._ask(asks.Nodes(name)):
-            return node
-        raise NotFound(f"There is no node {name!r}. `adminclient nodes` lists them.")
+        _check_names(name)
+        return self._ask(asks.Nodes(name))[0]
 
     def drain(self, name: str, drain: bool = True) -> None:
         self._ask(asks.Drain(name, drain))
 
     def tag(self, name: str, tags: Iterable[str]) -> None:
-        self._ask(asks.Tag(name, [*tags]))
+        tags = list(tags)
+        _check_names(*tags)
+        self._ask(asks.Tag(name, tags))
 
     # Jobs
 
@@ -87,35 +106,32 @@ class Admin:
         return self._ask(asks.Jobs(state, package, everyone=True, before=before, limit=limit))
 
     def job(self, job: str) -> views.JobStatus:
-        return self._ask(asks.Watch(job=job)).status
+        return self._ask(asks.Watch(job=job, everyone=True)).status
 
     def why(self, job: str) -> list[str]:
-        return self._ask(asks.Why(job=job))
+        return self._ask(asks.Why(job=job, everyone=True))
 
     def tasks(
         self, job: str, state: views.TaskState | None = None, *, start: int = 0, limit: int = 100
     ) -> list[views.TaskRow]:
-        return self._ask(asks.Tasks(state, start, limit, job=job))
+        return self._ask(asks.Tasks(state, start, limit, job=job, everyone=True))
 
     def task(self, job: str, index: int) -> views.TaskView:
-        return self._ask(asks.GetTask(index, job=job))
+        return self._ask(asks.GetTask(index, job=job, everyone=True))
 
     def control(self, job: str, action: Literal["cancel", "pause", "resume"]) -> views.JobStatus:
-        return self._ask(asks.Control(action, job=job))
+        return self._ask(asks.Control(action, job=job, everyone=True))
 
     def control_task(
         self, job: str, index: int, action: Literal["rerun", "skip"]
     ) -> views.JobStatus:
-        return self._ask(asks.ControlTask(action, index, job=job))
+        return self._ask(asks.ControlTask(action, index, job=job, everyone=True))
 
     def retry(self, job: str) -> views.JobStatus:
-        return self._ask(asks.Retry(job=job))
+        return self._ask(asks.Retry(job=job, everyone=True))
 
     def retry_failed(self, package: str | None = None) -> int:
         """Retries every failed job once, and says how many there were."""
         # By the server's clock, so that a job that fails again is not met a second time.
         ask = asks.RetryFailed(package, ended_before=self.overview().now)
-        total = 0
-        while (retried := self._ask(ask)) == limits.LIST_ROWS:
-            total += retried
-        return total + retried
+        return sum(iter(lambda: self._ask(ask), 0))

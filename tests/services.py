@@ -1,4 +1,4 @@
-"""What the web examples talk to: demo shops, Redis, MariaDB and HAProxy, all on loopback."""
+"""What the web tests need beside a cluster, on loopback: shops, databases, HAProxy, a browser."""
 
 import contextlib
 import getpass
@@ -15,6 +15,7 @@ import pymysql
 import redis
 
 from idlegrid.system import Contained
+from tests.cluster import free_port
 from tests.waiting import until
 
 ROOT = Path(__file__).parent.parent
@@ -32,11 +33,6 @@ def need(*programs):
     if missing := [program for program in programs if not find(program)]:
         strict = os.environ.get("CI") and sys.platform == "linux"
         (pytest.fail if strict else pytest.skip)(f"needs {' and '.join(missing)}")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def listens(port):
@@ -136,3 +132,13 @@ def haproxy(folder, first_url, second_url):
     argv = [find("haproxy"), "-f", ROOT / "docs" / "haproxy.cfg"]
     with running(argv, folder / "haproxy.log", lambda: listens(port), env=env):
         yield f"http://127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def chromium():
+    """The machine's own, headless. Playwright already turns its background traffic off."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=find("chromium"), args=flags)

@@ -1,31 +1,17 @@
 """`jobserver run` starts this, and starts it again if it ends."""
 
 import logging
-import ssl
 from pathlib import Path
 
 import click
 from aiohttp import web
 
-from idlegrid import cli, login
+from idlegrid import cli, login, logs, tls
 from idlegrid.connection import Connection
-from idlegrid.errors import UsageError
 from jobserver.gateway.app import make_app
 
 # Long enough to ride out a short break, short enough for a load balancer to move on.
 _PATIENCE_S = 5.0
-
-
-def _tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(certificate, key, password="")  # nobody is there to type one
-    except OSError as error:
-        raise UsageError(
-            f"Cannot serve TLS with {certificate}: {error.strerror}."
-            " It takes a PEM certificate and its key, with no passphrase."
-        ) from None
-    return context
 
 
 @click.group(cls=cli.Group, invoke_without_command=True)
@@ -34,6 +20,7 @@ def _tls(certificate: Path, key: Path | None) -> ssl.SSLContext:
 @click.option("--tls-key", type=Path)
 def main(http: str, tls_cert: Path | None, tls_key: Path | None) -> None:
     host, port = login.split_address(http)
+    logs.start(cli.current_home() / "server" / "gateway.log")
     # Scanners and browsers that speak the wrong protocol must not fill the log.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
     with Connection(login.require(cli.current_home(), "gateway"), patience_s=_PATIENCE_S) as link:
@@ -41,7 +28,7 @@ def main(http: str, tls_cert: Path | None, tls_key: Path | None) -> None:
             make_app(link),
             host=host,
             port=port,
-            ssl_context=_tls(tls_cert, tls_key) if tls_cert else None,
+            ssl_context=tls.context(tls_cert, tls_key) if tls_cert else None,
             backlog=1024,
             shutdown_timeout=2,
             access_log=None,

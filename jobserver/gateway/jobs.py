@@ -40,7 +40,10 @@ async def _input(request: web.Request) -> Any:
 
 
 def _json(value: object) -> msgspec.Raw:
-    return msgspec.Raw(jsonform.dumps(value).encode())
+    try:
+        return msgspec.Raw(jsonform.dumps(value).encode())
+    except RecursionError:
+        raise UsageError("The job's values are nested too deeply to send as JSON.") from None
 
 
 def _outcome(delivered: delivery.Delivered, cancelled_status: int) -> web.Response:

@@ -76,4 +76,4 @@ async def json_errors(request: web.Request, handler: Handler) -> web.StreamRespo
         return refusal(400, "bad_request", "The body was cut short, or is not encoded as it says.")
     except Exception:
         _log.exception("Failed to answer %s %r", request.method, request.path)
-        return refusal(500, "internal", "The gateway failed. The server's log has the reason.")
+        return refusal(500, "internal", "The gateway failed. Its log, gateway.log, has the reason.")

@@ -8,7 +8,6 @@ import {
   bar,
   card,
   command,
-  empty,
   facts,
   heading,
   jobLink,
@@ -83,7 +82,6 @@ export async function nodesPage({ now }) {
 export async function nodePage({ now }, _query, name) {
   const [node] = await ask("Nodes", { name });
   const trail = h("a", { href: "#/nodes" }, "Nodes");
-  if (!node) return [heading(trail, name), empty("There is no such node.")];
   const avoided = Object.entries(node.avoided).map(([what, why]) => [h("h3", what), h("pre", why)]);
   return [
     heading(

@@ -58,10 +58,12 @@ def _pip_files() -> list[Path]:
         return []
     folders = [
         platformdirs.site_config_path("pip", appauthor=False),
-        Path("/etc") if Path("/etc").is_absolute() else Path(sys.prefix),
+        Path("/etc"),
         *(Path(os.path.expanduser(f"~/{name}")) for name in (".pip", "pip", ".config/pip")),
         platformdirs.user_config_path("pip", appauthor=False, roaming=True),
         Path(sys.prefix),
     ]
+    # "/etc" is not absolute on Windows, where any user could make that folder.
+    folders = [folder for folder in folders if folder.is_absolute()]
     files = [folder / name for folder in folders for name in ("pip.conf", "pip.ini")]
     return [*files, Path(chosen)] if chosen else files

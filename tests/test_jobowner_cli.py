@@ -57,6 +57,13 @@ def test_run_shows_the_log_and_the_traceback(jobowner):
     assert done.stdout == ""
 
 
+def test_run_ignores_tags_and_refuses_another_platform(jobowner):
+    files = {"p/job.py": MAP, "p/job.toml": "tags = ['gpu']"}
+    assert json.loads(jobowner("run", "p", "a=b", files=files).stdout) == [{"a": "b"}]
+    elsewhere = {"p/job.toml": "platforms = ['macos-x86']"}
+    assert "runs on macos-x86" in jobowner("run", "p", files=elsewhere, status=2).stderr
+
+
 def test_new_and_pack_replace_nothing(jobowner):
     jobowner("new", "primes")
     assert "exists" in jobowner("new", "primes", status=2).stderr

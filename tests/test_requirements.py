@@ -38,10 +38,8 @@ def test_one_lock_serves_every_platform_and_names_no_path(tmp_path):
 
 def test_wheels_that_cover_only_this_platform_will_do(tmp_path):
     package = folder(tmp_path / "p", {"job.py": MAP})
-    wheel(package / "wheels", "top", "1.0", requires=["tint; sys_platform == 'darwin'"])
-    if environments.system.PLATFORM.startswith("macos"):
-        wheel(package / "wheels", "tint", "3.0")
-    assert "top==1.0" in resolve(package)
+    wheel(package / "wheels", "top", "1.0", requires=["tint; sys_platform == 'aix'"])
+    assert resolve(package) == "top==1.0\n"
 
 
 def test_an_install_is_shared_until_a_wheel_is_rebuilt(tmp_path):

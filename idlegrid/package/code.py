@@ -40,6 +40,8 @@ class Code:
         elif name == "map" or "*" not in bindings:
             found = [key for key, value in bindings.items() if isinstance(value.node, _Function)]
             advice = f"It has: {', '.join(found)}." if found else f"Add `def {name}(task):`."
+            if found and name == "map" and file != "job.py":
+                advice += f" Choose one, as in {file}:{found[0]}."
             raise BadPackage(f"{file} has no function named {name}. {advice}")
 
     def _check(self, binding: Binding, name: str) -> None:

@@ -88,7 +88,8 @@ class Placer:
                 f"{obstacle} exists, so the files were saved in {spare}. --force replaces files."
             )
         note = f" {self._renamed:,} shared a name and got a number." if self._renamed else ""
-        terminal.say(f"Saved {counted(count, 'file')} in {folder}.{note}")
+        where = "this folder" if folder == Path() else folder
+        terminal.say(f"Saved {counted(count, 'file')} in {where}.{note}")
 
     def _obstacle(self, source: Path, target: Path) -> Path | None:
         if os.path.lexists(target):

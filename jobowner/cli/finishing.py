@@ -53,7 +53,7 @@ def deliver(
 
 def without_repeat(error: GridError, meter: Meter) -> GridError:
     """A traceback that is already on the screen is cut to its last line."""
-    shown = meter.shown_error.strip()
+    shown = meter.shown_error.partition("\n")[2].strip()  # without the line that names the task
     return GridError(str(error).replace(shown, terminal.last_line(shown))) if shown else error
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from idlegrid import cli
+from idlegrid import cli, limits
 
 if TYPE_CHECKING:
     from jobowner.client import Client
@@ -98,7 +98,12 @@ output_options = together(
     cli.json_option,
 )
 setting_options = together(
-    click.option("--limit", type=click.IntRange(1, 2**53), help="Try only the first N tasks."),
+    click.option(
+        "--limit",
+        type=click.IntRange(1, limits.JOB_TASKS),
+        metavar="N",
+        help="Try only the first N tasks.",
+    ),
     click.option("--timeout", type=cli.DURATION, help="The longest that one attempt may run."),
     click.option("--attempts", type=int, help="Failures of a task before it is given up."),
     click.option(

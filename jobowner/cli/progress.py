@@ -1,5 +1,6 @@
 """Keeps the owner informed while a job runs or files travel: bars on a terminal, lines in a log."""
 
+import re
 import sys
 import threading
 import time
@@ -39,11 +40,12 @@ class Meter:
             while not (status := job.wait(_POLL_S)).ended:
                 if status.error and not self.shown_error:
                     self.shown_error = status.error
-                    self._say(f"An attempt failed:\n{status.error.rstrip()}")
-                if not status.waiting:
+                    self._say(status.error.rstrip())
+                reason = re.sub(r"[\d,]+", "", status.waiting)  # a new count is no new reason
+                if not reason:
                     busy_at = time.monotonic()
-                elif status.waiting not in said and time.monotonic() - busy_at > _WAITING_S:
-                    said.add(status.waiting)
+                elif reason not in said and time.monotonic() - busy_at > _WAITING_S:
+                    said.add(reason)
                     self._say(f"Waiting: {status.waiting}")
                 self._show(status.package, status.progress, _summary(status))
         finally:

@@ -29,11 +29,12 @@ _LOG_ENTRIES = 200
 _detach_option = click.option("--detach", is_flag=True, help="Print the job's id and return.")
 
 
-def _destination(options: dict[str, Any]) -> "Destination":
+def _destination(options: dict[str, Any], *, local: bool = False) -> "Destination":
     """Takes the output options from a command's, which leaves those that `submit` knows."""
     from jobowner.cli.destination import Destination
 
-    options["tags"] = [tag for given in options["tags"] for tag in given.split(",")] or None
+    tags = [tag for given in options["tags"] for tag in given.split(",")]
+    options["tags"] = [] if local else tags or None  # this PC stands in for every kind of node
     return Destination(options.pop("output"), options.pop("force"), options.pop("as_json"))
 
 
@@ -74,11 +75,16 @@ def run(package: str, slots: int | None, **options: Any) -> None:
     PACKAGE is a folder, a zip, a .py file or script.py:function.
     """
     from idlegrid.package import source
+    from idlegrid.package.manifest import runs_on
+    from idlegrid.system import PLATFORM
     from jobowner.cli import finishing
 
     packed = source.load(package)
+    platforms = packed.package.manifest.platforms
+    if not runs_on(platforms, PLATFORM):
+        raise UsageError(f"{package} runs on {', '.join(platforms)}, and this PC is {PLATFORM}.")
     given = inputs.take(options)
-    destination = _destination(options)
+    destination = _destination(options, local=True)
     grid = connect(local=True, slots=slots)
     meter = finishing.metered(grid)
     job = grid.submit(packed, *given, **options)
@@ -166,7 +172,7 @@ def exec_(
     output = options["output"] or "."
     saves_files_only = not output.lower().endswith((".csv", ".json"))
     options["output"] = os.path.join(output, "") if saves_files_only else output
-    destination = _destination(options)
+    destination = _destination(options, local=local)
     grid = connect(local=local, slots=slots)
     meter = finishing.metered(grid)
     job = grid.submit(packed, tasks, **options)

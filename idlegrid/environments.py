@@ -16,6 +16,9 @@ from idlegrid.package.manifest import Manifest
 _OLDEST_PYTHON = "3.11"
 _installing: dict[Path, threading.Lock] = {}
 
+# Before Python 3.12, a thread can see this table half filled, and uv needs it to find its program.
+sysconfig.get_config_vars()
+
 
 def resolve(package_dir: Path, manifest: Manifest) -> str:
     """One lock for every platform and Python, so that a job never mixes versions."""

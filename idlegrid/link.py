@@ -33,6 +33,7 @@ Socket = zmq.Socket[bytes]
 @dataclass(eq=False)
 class _Dial:
     address: str
+    endpoint: str  # what the address came to
     dealer: Socket
     monitor: Socket
     began: float
@@ -65,7 +66,7 @@ class Link:
         self._peer_id = b"i" + os.urandom(PEER_ID_BYTES - 1)
         self._live: _Dial | None = None
         self._dials: list[_Dial] = []
-        self._untried: list[str] = []
+        self._untried: list[tuple[str, str]] = []
         self._lookups = 0
         self._refusal: GridError | None = None
         self._failed_rounds = 0
@@ -162,14 +163,15 @@ class Link:
             for address in self.addresses:
                 self._look_up(address)
         if self._untried and now >= self._next_dial:
-            self._dial(self._untried.pop(0), now)
+            self._dial(*self._untried.pop(0), now)
             self._next_dial = now + _STAGGER_S
         # An address that never answers must not keep the others from being tried again.
         waiting = self._lookups or any(now - dial.began < 3 for dial in self._dials)
         if self._in_round and not (self._untried or waiting):
             self._in_round = False
+            through = f" through the proxy {self.proxy}" if self.proxy else ""
             self.problem = self._refusal or Unreachable(
-                f"No JobServer answers at {', '.join(self.addresses)}. "
+                f"No JobServer answers at {', '.join(self.addresses)}{through}. "
                 "Check that it is running, and that no firewall blocks its port."
             )
             self._next_dial = now + self._pause_s()
@@ -177,21 +179,30 @@ class Link:
             self.due = min(self.due, self._next_dial)
 
     def _look_up(self, address: str) -> None:
-        host, port = split_address(address)
-        if self.proxy or ":" in host or host.replace(".", "").isdigit():
-            return self._untried.append(join_address(host, port))
+        (host, port), proxy = split_address(address), self.proxy
+        address = join_address(host, port)
+        if not proxy and (":" in host or host.replace(".", "").isdigit()):
+            return self._untried.append((address, address))
 
-        def found(answer: list[Any] | Exception) -> None:
+        def endpoints() -> list[str]:
+            if proxy:
+                from idlegrid.tunnel import open_tunnel
+
+                return [open_tunnel(proxy, address)]
+            entries = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            return [join_address(str(entry[4][0]), port) for entry in entries]
+
+        def found(answer: list[str] | Exception) -> None:
             self._lookups -= 1
             self.due = 0.0
             if self._in_round and not isinstance(answer, Exception):
-                self._untried += [join_address(entry[4][0], port) for entry in answer]
+                self._untried += [(address, endpoint) for endpoint in answer]
 
         self._lookups += 1
-        self._background.run(lambda: socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), found)
+        self._background.run(endpoints, found)
 
-    def _dial(self, address: str, now: float) -> None:
-        if any(dial.address == address for dial in self._dials):
+    def _dial(self, address: str, endpoint: str, now: float) -> None:
+        if any(dial.endpoint == endpoint for dial in self._dials):
             return
         self.changes += 1
         dealer = self._context.socket(zmq.DEALER)
@@ -204,16 +215,14 @@ class Link:
         dealer.linger = 0
         dealer.maxmsgsize = limits.MESSAGE_BYTES + limits.KB
         dealer.sndhwm = dealer.rcvhwm = 10_000
-        dealer.ipv6 = address.startswith("[")
-        if self.proxy:
-            dealer.socks_proxy = join_address(*split_address(self.proxy, 1080)).encode()
+        dealer.ipv6 = endpoint.startswith("[")
         name = f"inproc://monitor-{self.changes}"
         dealer.monitor(name)
         monitor = self._context.socket(zmq.PAIR)
         monitor.connect(name)
-        dial = _Dial(address, dealer, monitor, now)
+        dial = _Dial(address, endpoint, dealer, monitor, now)
         try:
-            dealer.connect(f"tcp://{address}")
+            dealer.connect(f"tcp://{endpoint}")
         except zmq.ZMQError:
             return dial.close()
         self._dials.append(dial)

@@ -76,8 +76,7 @@ class Encoder:
                 f"it takes {units.format_size(len(data))}, and the limit is "
                 f"{units.format_size(limits.VALUE_BYTES)}. Put it in a file and use its Path."
             )
-        if len(data) > limits.PAGE_BYTES:
-            self._pack = self._new_packer()  # a packer never shrinks its buffer
+        self._pack = self._new_packer()  # a packer never shrinks its buffer
         self.files.append(self._sink.add_bytes(data))
         return self._pack([_SPILLED, self.files[-1]])
 
@@ -199,10 +198,11 @@ def _to_array(description: Any, shape: list[int], data: bytes) -> Any:
             "package's requirements, or, to read a result, run: pip install numpy"
         ) from None
     dtype = numpy.lib.format.descr_to_dtype(description)
-    if dtype.hasobject or dtype.itemsize * numpy.prod(shape, dtype=object) != len(data):
+    size = dtype.itemsize * numpy.prod(shape, dtype=object)
+    if dtype.hasobject or size != len(data) or (shape and not dtype.itemsize):
         raise ValueError("not a plain array of its stated size")
     if not data:
-        return numpy.zeros(shape, dtype) if dtype.itemsize or not shape else None
+        return numpy.zeros(shape, dtype)
     return numpy.frombuffer(data, dtype).reshape(shape).copy()
 
 

@@ -214,7 +214,9 @@ class Service:
             or self.site.peers.after_commit
             or database.uncommitted_bytes > _COMMIT_BYTES
         ):
-            return self._committed_at + (self._commit_s if self._commit_s > 0.002 else 0.0)
+            # Jobs in flight get as long between commits as a slow commit keeps them waiting.
+            is_slow = self._commit_s > 0.002 and ledger.state.jobs
+            return self._committed_at + self._commit_s if is_slow else 0.0
         if not (database.dirty or ledger.touched or self.fleet.owes_acknowledgements()):
             return float("inf")
         if self._commit_due is None:

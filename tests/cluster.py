@@ -9,12 +9,12 @@ import textwrap
 from pathlib import Path
 
 import psutil
-from waiting import until
 
 from idlegrid import asks, enrol, login, system
 from idlegrid.connection import Connection
 from idlegrid.errors import Unreachable
 from jobowner import Client
+from tests.waiting import until
 
 
 def free_port():
@@ -47,8 +47,8 @@ class Daemon:
     def process(self):
         """The interpreter, which in a Windows venv is the child of what was started."""
         started = psutil.Process(self.child.pid)
-        alike = [each for each in started.children() if self.program in each.cmdline()]
-        return alike[0] if alike else started
+        is_launcher = sys.platform == "win32" and sys.prefix != sys.base_prefix
+        return until(started.children)[0] if is_launcher else started
 
     def runners(self):
         found = {}

@@ -1,5 +1,6 @@
 import pytest
-from cluster import Cluster
+
+from tests.cluster import Cluster
 
 
 @pytest.fixture(autouse=True, scope="session")

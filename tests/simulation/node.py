@@ -1,0 +1,175 @@
+"""The production node core, with simulated runners."""
+
+from dataclasses import dataclass, field
+
+import msgpack
+
+from idlegrid.encoded import Fault, Values
+from idlegrid.messages import Description, Machine, Refusal
+from idlegrid.runner import protocol
+from tasknode import effects
+from tasknode.core import Core, Sighting
+from tasknode.session import Session
+from tests.simulation.tasks import Task
+from tests.simulation.world import Loop
+
+
+@dataclass
+class PC:
+    """What lasts when its node restarts."""
+
+    name: str
+    slots: int
+    slowness: float = 1.0
+    broken: bool = False
+    instance: str = ""
+    role = "node"
+
+    @property
+    def key(self):
+        return self.name.encode()
+
+
+@dataclass(eq=False)
+class _Lane:
+    run: protocol.Run
+    index: int
+    limit: int
+    began: float
+    started: float = 0.0
+    unsent: list = field(default_factory=list)
+    unsent_s: float = 0.0
+
+
+class SimulatedNode(Loop):
+    def __init__(self, world, pc, to_server, on_run=lambda job, index: None):
+        super().__init__(world)
+        self.pc, self.name, self.key = pc, pc.name, pc.key
+        self.peer_id = world.chance.randbytes(8)
+        self.cut_until = self.frozen_until = 0.0
+        self.paused = False
+        machine = Machine("linux-x86_64", "3", "1", pc.slots, 4, 2**30)
+        self.core = Core(Session(pc.name, self.peer_id.hex(), pc.instance, machine))
+        self._to_server, self._on_run = to_server, on_run
+        self._lanes = {}
+        self.wake_at(0.0)
+
+    def later(self, delay_s, action, *arguments, in_runner=True):
+        def happen():
+            if not self.alive:
+                return
+            if self.world.now < self.frozen_until or (self.paused and in_runner):
+                return self.world.after(0.25, happen)
+            action(*arguments)
+            self.turn()
+
+        self.world.after(delay_s, happen) if delay_s else happen()
+
+    def receive(self, received):
+        self.later(0, self._receive, received, in_runner=False)
+
+    def _receive(self, received):
+        for message in received:
+            assert not isinstance(message, Refusal), message
+            if isinstance(message, Description):
+                self.core.package_installed(message.release.version)
+            else:
+                self.core.receive(message, self.now)
+        if self.core.session.welcomed:
+            self.pc.instance = self.core.session.instance
+
+    def pause_for(self, length_s, hand_back):
+        self.paused = True
+        self.core.pause("in use", self.now)
+        if hand_back:
+            self.later(length_s / 2, self.core.hand_back, in_runner=False)
+        self.later(length_s, self._resume, in_runner=False)
+
+    def _resume(self):
+        self.paused = False
+        self.core.resume(self.now)
+
+    def turn(self):
+        if self.world.now < self.frozen_until:
+            return self.wake_at(self.now + 0.25)
+        core, watching = self.core, not self.paused and any(self._lanes.values())
+        for runner in list(core.runners) if watching else ():
+            core.observe(runner, self._sightings(runner), self.now)
+        core.step(self.now)
+        while core.effects or core.has_news:
+            pending, core.effects = core.effects, []
+            for effect in pending:
+                self._apply(effect)
+            core.step(self.now)
+        if outbox := core.session.outbox:
+            self.world.carry(self, list(outbox), lambda received: self._to_server(self, received))
+            outbox.clear()
+        watching = not self.paused and any(self._lanes.values())
+        self.wake_at(min(core.session.beat_at, self.now + (0.15 if watching else 9)))
+
+    def _sightings(self, runner):
+        lanes = self._lanes.get(runner, {}).items()
+        return {n: Sighting(each.index, self.now - each.started, 0.0) for n, each in lanes}
+
+    def _apply(self, effect):
+        lanes = self._lanes.get(effect.runner, {})
+        match effect:
+            case effects.Spawn(runner):
+                self._lanes[runner] = {}
+                self.later(0.05, self._ready, runner)
+            case effects.Kill(runner):
+                del self._lanes[runner]
+            case effects.Limit(_, number, stop) if number in lanes:
+                lanes[number].limit = stop
+            case effects.Tell(runner, protocol.Run() as run):
+                assert run.lane not in lanes
+                lane = lanes[run.lane] = _Lane(run, run.tasks.start, run.tasks.stop, self.now)
+                lane.started = self.now
+                self.later(1e-4, self._next, runner, lane)
+
+    def _ready(self, runner):
+        if runner in self._lanes:
+            self.core.runner_ready(runner, False, self.now)
+
+    def kill_a_runner(self):
+        if self._lanes:
+            self._die(self.world.chance.choice(list(self._lanes)))
+
+    def _die(self, runner):
+        self.core.runner_died(runner, "It crashed.", self._sightings(runner), self.now)
+
+    def _next(self, runner, lane):
+        run = lane.run
+        if runner not in self.core.runners:
+            return
+        slow = lane.index > run.tasks.start and self.now - lane.began > run.slow_s
+        if lane.index >= lane.limit or slow:
+            del self._lanes[runner][run.lane]
+            return self._flush(runner, lane, last=True)
+        task, lane.started = Task.unpack(run.tasks.at(lane.index).data), self.now
+        self._on_run(run.job, lane.index)
+        if not (task.habit == "hangs_once" and run.attempt == 1):
+            seconds = 1e-4 if self.pc.broken else task.seconds * self.pc.slowness
+            self.later(seconds, self._end_task, runner, lane, task, seconds)
+
+    def _end_task(self, runner, lane, task, seconds):
+        if runner not in self.core.runners:
+            return
+        if task.habit == "crashes":
+            return self._die(runner)
+        flaked = task.habit == "flaky" and lane.run.attempt == 1
+        if flaked or task.habit == "raises" or self.pc.broken:
+            self._flush(runner, lane, Fault(lane.index, "It raised."))
+        else:
+            lane.unsent.append(msgpack.packb(task.output))
+            lane.unsent_s += seconds
+        lane.index += 1
+        if lane.unsent and lane.index < lane.limit and self.world.chance.random() < 0.1:
+            self._flush(runner, lane)
+        self._next(runner, lane)
+
+    def _flush(self, runner, lane, fault=None, last=False):
+        outputs = Values(lane.index - len(lane.unsent), lane.unsent)
+        ran = protocol.Ran(lane.run.lane, outputs, lane.unsent_s, fault, False, last)
+        lane.unsent, lane.unsent_s = [], 0.0
+        self.core.ran(runner, ran, self.now)

@@ -18,19 +18,19 @@ class Figure(NamedTuple):
     verdict: str = ""
 
 
-def _spell(number, unit):
+def spell(number, unit=""):
     digits = f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
     return digits + unit if unit in ("%", "x", "/s") else f"{digits} {unit}".strip()
 
 
 def figure(name, value, unit="", *, at_most=None, at_least=None):
     if at_most is not None:
-        goal, met = f"at most {_spell(at_most, unit)}", value <= at_most
+        goal, met = f"at most {spell(at_most, unit)}", value <= at_most
     elif at_least is not None:
-        goal, met = f"at least {_spell(at_least, unit)}", value >= at_least
+        goal, met = f"at least {spell(at_least, unit)}", value >= at_least
     else:
-        return Figure(name, _spell(value, unit))
-    return Figure(name, _spell(value, unit), goal, "met" if met else "MISSED")
+        return Figure(name, spell(value, unit))
+    return Figure(name, spell(value, unit), goal, "met" if met else "MISSED")
 
 
 def print_table(rows):

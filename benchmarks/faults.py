@@ -1,0 +1,113 @@
+"""How near the ideal time a job ends when nodes are slow or frozen, and what that costs."""
+
+import heapq
+import random
+import time
+
+from waiting import until
+
+from benchmarks.harness import counters, figure, grid, main, timed
+
+NODES = ("a", "b", "c", "d")
+TASK_S = 0.25
+# Tasks sleep, so that four nodes fit on any machine. `starts` is a file to note each start in.
+SLEEPER = """
+    import os, time
+
+    def map(task):
+        index, seconds, starts = task
+        if starts:
+            with open(starts, "ab") as file:
+                file.write(b"%f " % seconds)
+        time.sleep(seconds * float(os.environ.get("SLOWDOWN", 1)))
+        return index
+"""
+
+
+def _run(cluster, lengths_s, starts=None, meanwhile=lambda job: None):
+    """The seconds that a job takes, of a package that no node has seen."""
+    package = cluster.package(SLEEPER)
+    tasks = [(index, seconds, starts) for index, seconds in enumerate(lengths_s)]
+
+    def submit_and_wait():
+        job = cluster.client.submit(package, tasks)
+        meanwhile(job)
+        return job.result(timeout=120)
+
+    seconds, outputs = timed(submit_and_wait)
+    assert outputs == list(range(len(tasks)))
+    return seconds
+
+
+def _ideal_s(lengths_s, slots):
+    """With no overhead, and each task in turn going to the first free slot."""
+    free_at = [0.0] * slots
+    for seconds in lengths_s:
+        heapq.heapreplace(free_at, free_at[0] + seconds)
+    return max(free_at)
+
+
+def _against_ideal(seconds, ideal_s, at_most=None):
+    yield figure("time", seconds, "s")
+    yield figure(f"to the ideal of {ideal_s:.3g} s", seconds / ideal_s, "x", at_most=at_most)
+
+
+def slow_node(quick):
+    """Tasks of 0.25 s on four one-slot nodes, one of them 40 times slower."""
+    lengths_s = [TASK_S] * (20 if quick else 80)
+    with grid(*NODES[1:]) as cluster:
+        cluster.start_node(NODES[0], env={"SLOWDOWN": "40"})
+        yield from _against_ideal(_run(cluster, lengths_s), _ideal_s(lengths_s, 3), 1.15)
+
+
+def frozen_node(quick):
+    """The same, but one node and its runner freeze in their first task."""
+    lengths_s = [TASK_S] * (20 if quick else 80)
+    with grid(*NODES) as cluster:
+        node, frozen = cluster.nodes[NODES[0]], []
+
+        def freeze(job):
+            until(lambda: node.runners() and cluster.node_views()[NODES[0]].running)
+            time.sleep(TASK_S / 2)
+            frozen.extend([node.process, *node.runners()])
+            for process in frozen:
+                process.suspend()
+
+        try:
+            seconds = _run(cluster, lengths_s, meanwhile=freeze)
+        finally:
+            for process in frozen:
+                process.kill()
+        yield from _against_ideal(seconds, _ideal_s(lengths_s, 3), 1.15)
+
+
+def healthy(quick):
+    """The work that copies add on four healthy nodes, each counted as if it ran to its end."""
+    draw, size = random.Random(1), 20 if quick else 80
+    jobs = {
+        "even tasks of 0.25 s": [TASK_S] * size,
+        "tasks of 0.05 to 0.45 s": [draw.uniform(0.05, 0.45) for _ in range(size)],
+        "log-normal tasks, median 0.1 s": [
+            0.1 * draw.lognormvariate(0, 1) for _ in range(2 * size)
+        ],
+    }
+    with grid(*NODES) as cluster:
+        for number, (name, lengths_s) in enumerate(jobs.items()):
+            starts, before = cluster.root / f"starts{number}", counters(cluster)["copies"]
+            seconds = _run(cluster, lengths_s, str(starts))
+            started_s = sum(map(float, starts.read_text().split()))
+            added = round(100 * (started_s / sum(lengths_s) - 1), 2) + 0.0
+            yield figure(name, added, "%", at_most=3)
+            yield figure("  copies", counters(cluster)["copies"] - before)
+            yield figure("  time, to the ideal", seconds / _ideal_s(lengths_s, len(NODES)), "x")
+
+
+def slow_tail(quick):
+    """The last 20 of 10,000 one-millisecond tasks take a second each, on four nodes."""
+    lengths_s = [0.001] * 992 + [1.0] * 8 if quick else [0.001] * 9980 + [1.0] * 20
+    with grid(*NODES) as cluster:
+        yield from _against_ideal(_run(cluster, lengths_s), _ideal_s(lengths_s, len(NODES)))
+
+
+if __name__ == "__main__":
+    main(__doc__, slow_node, frozen_node, healthy, slow_tail)

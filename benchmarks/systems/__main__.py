@@ -1,0 +1,30 @@
+"""Measures one system, for benchmarks.peers: `python -m benchmarks.systems NAME cold|quick|full`.
+
+A cold start is timed through this module, so what else it needs is imported late.
+"""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+
+from benchmarks.systems import PEERS, has_only_loopback
+from benchmarks.tasks import work
+
+
+def main(name, size):
+    if name in PEERS and not has_only_loopback():
+        sys.exit(f"{name} looks for outside addresses. Run it through benchmarks.peers.")
+    notes = {}
+    with importlib.import_module(f"benchmarks.systems.on_{name}").start(notes) as run:
+        print(run(work.widen, ["first"])[0], flush=True)
+        if size == "cold":
+            return
+        from benchmarks.systems.measures import measure
+
+        notes |= measure(run, is_slow=name in PEERS, quick=size == "quick")
+    Path("figures.json").write_text(json.dumps(notes))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

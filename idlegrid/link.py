@@ -24,6 +24,8 @@ PEER_ID_BYTES = 8
 _HANDSHAKE_S = 10.0
 _STAGGER_S = 0.25
 _SILENCE_S = 8.0
+_LONGEST_SILENCE_S = 64.0
+_SETTLED_S = 600.0
 # Plain integers: pyzmq's flag enums cost more than the calls they are passed to.
 DONTWAIT, EVENTS, POLLIN = int(zmq.DONTWAIT), int(zmq.EVENTS), int(zmq.POLLIN)
 
@@ -73,6 +75,7 @@ class Link:
         self._in_round = False
         self._next_dial = 0.0
         self._unanswered_since: float | None = None
+        self._silence_s = _SILENCE_S
 
     @property
     def address(self) -> str | None:
@@ -112,7 +115,11 @@ class Link:
         self.due = now + 1.0
         if self._live:
             asked = self._unanswered_since
-            silent = asked is not None and now - asked > _SILENCE_S
+            silent = asked is not None and now - asked > self._silence_s
+            if silent:  # or so slow that a large message takes this long, and would each time
+                self._silence_s = min(2 * self._silence_s, _LONGEST_SILENCE_S)
+            elif now - self._live.began > _SETTLED_S:
+                self._silence_s = _SILENCE_S
             broken = zmq.EVENT_DISCONNECTED in _events(self._live)
             if not (broken or silent):
                 return

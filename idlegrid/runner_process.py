@@ -1,9 +1,10 @@
-"""A daemon's handle on one runner. Nothing here waits for the runner."""
+"""A daemon's handle on one runner. Its loop never waits for the runner."""
 
 import os
 import socket
 import sys
 import tempfile
+import time
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
@@ -155,6 +156,11 @@ class RunnerProcess:
         ours = (str(Path(__file__).parent), "<frozen ", "Extension modules:")
         kept = [line for line in lines if line and not any(part in line for part in ours)]
         return clip(redact("\n".join([*kept, f"The process {ending}."]), self._secrets))
+
+    def await_exit(self, until: float) -> None:
+        """Only for a daemon that is stopping. `until` is a time.monotonic()."""
+        while self.process.poll() is None and time.monotonic() < until:
+            time.sleep(0.005)
 
     def close(self, background: Background | None) -> None:
         self.process.kill()

@@ -31,6 +31,7 @@ class Client:
         self.results_dir = self.home / "results"
         self.connection = Connection(login.require(self.home, "owner", "admin"))
         self._packed: dict[tuple[str, Hashable], Packed] = {}
+        self._has_free = False  # of any package that it has sent
         self._closing = contextlib.ExitStack()
 
     @classmethod
@@ -43,6 +44,7 @@ class Client:
             client = cls(cluster.await_server())
             stack.callback(client.connection.close)
             cluster.add_node(client.connection.ask(asks.Invite("node")))
+            stack.callback(lambda: cluster.wind_down() if client._has_free else None)
             client.results_dir = homes.locate() / "results"  # they outlast the cluster
             client._closing = stack.pop_all()
         return client
@@ -87,6 +89,7 @@ class Client:
             return spec, input, outbox
         packed = outbox.keeps = self._pack(spec)
         outbox.offer(packed.package.archive, packed.content)
+        self._has_free |= packed.package.manifest.has_free
         if input is NO_INPUT and packed.default_input is not None:
             input = json.loads(packed.default_input)
         return packed.package, input, outbox

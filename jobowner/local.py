@@ -11,6 +11,7 @@ from idlegrid import disk, system
 from idlegrid.errors import Unreachable, UsageError
 
 _START_S = 60.0
+_STOP_S = 8.0
 
 
 class LocalCluster(contextlib.ExitStack):
@@ -21,24 +22,33 @@ class LocalCluster(contextlib.ExitStack):
         self._slots = slots
         self._home = Path(tempfile.mkdtemp(prefix="idlegrid-"))
         self.callback(disk.remove, self._home)
-        self._server = self._start("jobserver", "--listen", "127.0.0.1:0", "--http", "off")
+        self._children: dict[str, system.Contained] = {}
+        self._start("jobserver", "--listen", "127.0.0.1:0", "--http", "off")
 
-    def _start(self, program: str, *flags: str, **variables: str) -> system.Contained:
+    def _start(self, program: str, *flags: str, **variables: str) -> None:
         argv = [sys.executable, "-P", "-m", program, "run", "--home", str(self._home), *flags]
         with open(self._home / "output", "ab") as output:
             child = system.Contained(argv, env=os.environ | variables, output=output)
         self.callback(child.kill)
-        return child
+        self._children[program] = child
 
     def await_server(self) -> Path:
         """Gives the home, which the server logs in as admin when it is listening."""
         ends_at = time.monotonic() + _START_S
         while not (self._home / "logins" / "admin.json").exists():
-            if self._server.poll() is not None or time.monotonic() > ends_at:
+            if self._children["jobserver"].poll() is not None or time.monotonic() > ends_at:
                 said = (self._home / "output").read_text(errors="replace")
                 raise Unreachable(f"The local server did not start.\n{said}")
             time.sleep(0.002)
         return self._home
+
+    def wind_down(self) -> None:
+        """Lets packages call `free`. Without this the cluster is killed, which is quicker."""
+        ends_at = time.monotonic() + _STOP_S
+        for program, folder in (("tasknode", "node"), ("jobserver", "server")):
+            while self._children[program].poll() is None and time.monotonic() < ends_at:
+                disk.write_whole(self._home / folder / "stop", b"", durable=False)
+                time.sleep(0.05)
 
     def add_node(self, invitation: str) -> None:
         slots = ["--slots", str(self._slots)] if self._slots else []

@@ -142,9 +142,10 @@ def _by_state(ledger: "Ledger", record: JobRecord) -> dict[TaskState, Intervals]
 
 
 def _attempts(
-    ledger: "Ledger", record: JobRecord, span: Span, live: list[Attempt]
+    ledger: "Ledger", record: JobRecord, span: Span, live: list[Attempt], reach: int = 1
 ) -> list[Attempt]:
-    stored = ledger.work.setbacks(record.seq, *span) + ledger.work.successes(record.seq, *span)
+    work = ledger.work
+    stored = work.setbacks(record.seq, *span, reach=reach) + work.successes(record.seq, *span)
     return stored + [each for each in live if each.start < span[1] and span[0] < each.stop]
 
 
@@ -181,7 +182,9 @@ def task(ledger: "Ledger", record: JobRecord, index: int) -> views.TaskView:
     span, work, release = (index, index + 1), ledger.work, ledger.release(record.version)
     assert release
     outputs = work.outputs(record.seq, *span)
-    attempts = _attempts(ledger, record, span, _running_attempts(ledger, record))
+    attempts = _attempts(
+        ledger, record, span, _running_attempts(ledger, record), limits.BATCH_TASKS
+    )
     return views.TaskView(
         task_rows(ledger, record, None, index, 1)[0],
         work.tasks(record.seq, *span).at(index),

@@ -29,6 +29,7 @@ class Peer:
     heard_at: float = 0.0
     node: Node | None = None
     fetcher: Fetcher | None = None
+    fetching_since: float = 0.0
     archives: set[str] = field(default_factory=set)  # that its node has been told to fetch
     open_requests: set[int] = field(default_factory=set)
     answers: dict[int, Message] = field(default_factory=dict)  # that must not be worked out twice
@@ -60,6 +61,8 @@ class Peers:
             peer.fetcher = Fetcher(
                 self._blobs, lambda want: self.send(peer, want), self._background, member
             )
+        if not peer.fetcher:
+            peer.fetching_since = peer.heard_at
         peer.fetcher.need(key, lacking, then)
         self._fetching[peer] = peer.fetcher
 
@@ -68,6 +71,9 @@ class Peers:
             fetcher.pump(now)
             if not fetcher:
                 del self._fetching[peer]
+
+    def longest_upload_s(self, now: float) -> float:
+        return max((now - peer.fetching_since for peer in self._fetching), default=0.0)
 
     def forget_quiet(self, now: float) -> None:
         for key in [key for key, peer in self.known.items() if now - peer.heard_at > _FORGET_S]:

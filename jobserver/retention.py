@@ -17,8 +17,10 @@ PAUSE_FILE = "retention.lock"  # a backup holds it, so that no file goes while i
 _LEAST_AGE_S = {EXPENDABLE: 5.0, ORDINARY: 5.0, PRECIOUS: 86400.0}
 _SLICE = 200
 _SLICE_S = 0.005
+_REST_S = 0.5
 _SWEEP_S = 60.0
 _LOOSE_FILE_S = 600.0  # a file that no job names may be on its way to one
+_DRAFT_S = 86400.0  # an upload that was cut may be resumed
 _UNUSED_FOLDER_S = 7 * 86400.0
 
 
@@ -44,16 +46,19 @@ class Retention:
         self._runners = runners
         self._background = background
         self._sweep: Iterator[None] | None = None
+        self._rest_until = 0.0
         self._sweep_at = service.ledger.state.now + 5
         self._start = service.ledger.wall_clock() - service.ledger.state.now
 
     def tick(self) -> bool:
         """Works for a few milliseconds, and says whether there is more to do."""
-        held = system.lock(self._root / PAUSE_FILE)
-        if held is None:
+        now = self._ledger.state.now
+        if now < self._rest_until or (held := system.lock(self._root / PAUSE_FILE)) is None:
             return False
         with held:
-            return self._work()
+            is_behind = self._work()
+        self._rest_until = now if is_behind else now + _REST_S
+        return is_behind
 
     def _work(self) -> bool:
         ledger, until = self._ledger, time.perf_counter() + _SLICE_S
@@ -109,7 +114,8 @@ class Retention:
         for name, found in blobs.scan():
             yield
             last_used = max(found.st_atime, found.st_mtime)
-            age_s = _LOOSE_FILE_S if name == Path(name).name else 86400.0  # a draft may be resumed
+            is_draft = name != Path(name).name
+            age_s = _DRAFT_S if is_draft else _LOOSE_FILE_S + self._under_way_s()
             if last_used > time.time() - age_s or ledger.work.is_referenced(name):
                 continue
             if named_at != ledger.state.now:
@@ -122,6 +128,11 @@ class Retention:
             if unused and folder.stat().st_mtime < time.time() - _UNUSED_FOLDER_S:
                 self._discard(folder)
             yield
+
+    def _under_way_s(self) -> float:
+        """Files from an upload or a stage that is still going have no job to name them yet."""
+        uploading_s = self._service.site.peers.longest_upload_s(self._ledger.state.now)
+        return max(uploading_s, self._runners.longest_stage_s())
 
     def _discard(self, path: Path) -> None:
         doomed = self._service.site.blobs.new_draft()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from idlegrid import asks, messages, transfer
+from idlegrid import asks, limits, messages, transfer
 from idlegrid.blobs import Blobs
 from idlegrid.errors import Busy, Denied, Forbidden, GridError
 from idlegrid.messages import Chunk, FromNode, NoBlob, Ping, Refusal, Request, Want
@@ -25,7 +25,7 @@ from jobserver.store.database import Database
 from jobserver.store.records import Member
 
 _LAZY_COMMIT_S = 0.05
-_COMMIT_BYTES = 16 * 1024 * 1024
+_COMMIT_BYTES = 16 * limits.MB
 _HOUSEKEEPING_S = 30.0
 
 _ADMINS = {"admin"}
@@ -116,7 +116,7 @@ class Service:
 
     def receive(self, peer: Peer, received: list[Any]) -> None:
         peers, now = self.site.peers, self.ledger.state.now
-        peer.heard_at = now
+        peer.heard_at, credit = now, limits.MESSAGE_BYTES
         if peer.node and not peer.node.gone:
             nodes.hear(self.ledger.state, peer.node)
         for message in received:
@@ -137,9 +137,11 @@ class Service:
                 else:
                     self.fleet.receive(peer, member, message)
             elif isinstance(message, Want):
-                self._serve(peer, member, message)
+                credit -= message.size
+                if credit >= 0:  # far more than an honest peer asks for at once
+                    self._serve(peer, member, message)
             elif isinstance(message, Chunk | NoBlob):
-                if peer.fetcher:
+                if peer.fetcher is not None:
                     peer.fetcher.receive(message, now)
             else:
                 refusal = Forbidden(f"The role {member.role} cannot send {type(message).__name__}.")

@@ -1,5 +1,6 @@
 """The server's runners. A package has one, and more while its calls there are slow."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ _SLOW_S = 0.02  # a call that takes longer must not hold up those behind it
 _LASTING_S = 1.0
 _CANCEL_GRACE_S = 0.25
 _QUIT_S = 5.0
+_FAREWELL_S = 2.0
 _PLAIN = ""  # the group that runs no package code, and so serves every package with none
 
 
@@ -98,6 +100,10 @@ class StageRunners:
             return None
         installed = filter(None, (group.installed for group in self._groups.values()))
         return {path for each in installed for path in (each.package_dir, each.libraries) if path}
+
+    def longest_stage_s(self) -> float:
+        runners = (runner for group in self._groups.values() for runner in group.runners)
+        return max((self.now - runner.since for runner in runners if runner.stage), default=0.0)
 
     def versions(self) -> set[str]:
         return {*self._resolving, *self._groups}
@@ -259,9 +265,16 @@ class StageRunners:
                     runner.stage.cancelled = True
 
     def close(self) -> None:
-        for group in self._groups.values():
-            while group.runners:
-                group.runners.pop().handle.close(None)
+        """Idle runners get a moment to call `free`."""
+        everyone = [runner for group in self._groups.values() for runner in group.runners]
+        idle = [runner.handle for runner in everyone if runner.ready and runner.stage is None]
+        for handle in idle:
+            handle.send(protocol.Quit())
+        until = time.monotonic() + _FAREWELL_S
+        for handle in idle:
+            handle.await_exit(until)
+        for runner in everyone:
+            runner.handle.close(None)
 
 
 def _fail(stage: Stage, error: str, *, died: bool) -> None:

@@ -5,8 +5,6 @@ acknowledged every report about it. A lane whose batch was stopped is an orphan 
 ends: a coroutine is cancelled, a thread is abandoned, and a `cpu` runner is killed.
 """
 
-from dataclasses import dataclass, field
-
 from idlegrid import limits, units
 from idlegrid.encoded import Fault, Values
 from idlegrid.messages import (
@@ -24,7 +22,19 @@ from idlegrid.messages import (
 )
 from idlegrid.package.manifest import Workload
 from idlegrid.runner.protocol import Cancel, Printed, Quit, Ran, Run
-from tasknode.effects import Effect, FetchFiles, Kill, Limit, Spawn, Tell, Unneeded
+from tasknode.model import (
+    Batch,
+    Effect,
+    FetchFiles,
+    Kill,
+    Lane,
+    Limit,
+    Runner,
+    Sighting,
+    Spawn,
+    Tell,
+    Unneeded,
+)
 from tasknode.session import Session
 
 _SLOW = 3  # a batch that takes this many times its budget hands back the rest
@@ -32,52 +42,6 @@ _STOP_GRACE_S = 0.25  # lets a short task end by itself, which keeps the runner 
 _STUCK_S = 1.0
 _QUIT_S = 5.0
 _MOST_SHARED_RUNNERS = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Sighting:
-    """What the board shows of a lane."""
-
-    index: int
-    age_s: float | None  # None during `init`
-    progress: float
-
-
-@dataclass(eq=False, slots=True)
-class Batch:
-    assign: Assign
-    next: int  # tasks [next, stop) are not yet reported
-    stop: int
-    has_files: bool
-    lane: "Lane | None" = None
-
-
-@dataclass(eq=False, slots=True)
-class Lane:
-    runner: "Runner"
-    number: int
-    batch: Batch | None  # None for an orphan
-    cost: int
-    since: float  # when its task began, or it was given the batch, or it was orphaned
-    index: int | None = None
-    in_init: bool = False
-    progress: float = 0.0
-
-
-@dataclass(eq=False, slots=True)
-class Runner:
-    version: str
-    workload: Workload
-    alone: bool
-    since: float  # when it was spawned, last used or told to quit
-    free: list[int]
-    lanes: dict[int, Lane] = field(default_factory=dict)
-    orphans: int = 0
-    ready: bool = False
-    asynchronous: bool = False
-    worn: bool = False  # wants replacing, and takes work until then
-    closed: bool = False  # takes no work
-    quitting: bool = False
 
 
 class Core:
@@ -188,7 +152,8 @@ class Core:
             outputs = ran.outputs if ran.outputs.items else None
             batch.next = ran.outputs.stop + bool(ran.fault)
             self.done += len(ran.outputs.items)
-            self._report(batch, outputs, ran.seconds, ran.finish, ran.fault, hand_back=ran.last)
+            seconds, lane.suspended_s = max(ran.seconds - lane.suspended_s, 0.0), 0.0
+            self._report(batch, outputs, seconds, ran.finish, ran.fault, hand_back=ran.last)
         if ran.last:
             self._vacate(lane)
             runner.free.append(lane.number)
@@ -235,8 +200,8 @@ class Core:
             lane.index, lane.in_init = seen.index, seen.age_s is None
             lane.since = max(lane.since, now - min(seen.age_s or 0.0, _STUCK_S))
         lane.progress, age_s = seen.progress, now - lane.since
-        if not batch.next <= seen.index < batch.stop:
-            return
+        if seen.index >= batch.stop:  # it began this task just as that was handed back
+            return self._end(batch, now) if age_s > _STOP_GRACE_S else None
         if age_s > batch.assign.budget_s * _SLOW:
             self._trim(lane, batch, seen.index + 1)
         limit_s = limits.RUNNER_START_S if lane.in_init else batch.assign.timeout_s
@@ -283,13 +248,18 @@ class Core:
                 runner.since += now - self._paused_at
                 for lane in runner.lanes.values():
                     lane.since += now - self._paused_at
+                    lane.suspended_s += now - self._paused_at
             self._paused_at, self._changed = None, True
 
     def hand_back(self) -> None:
-        for batch in list(self._queue):
-            self._end(batch)
         for runner in list(self.runners):
             self._kill(runner)
+
+    def wind_down(self, now: float) -> None:
+        """Running tasks go back at no cost to them. Idle runners get to call `free`."""
+        self.pause("it is stopping", now)
+        for runner in list(self.runners):
+            self._quit(runner, now) if self._is_spare(runner) else self._kill(runner)
 
     # Each turn of the loop
 

@@ -19,8 +19,8 @@ from idlegrid.messages import Chunk, Description, Goodbye, Machine, NoBlob, Refu
 from idlegrid.poller import Poller
 from tasknode.cache import Cache
 from tasknode.core import Core
-from tasknode.effects import Effect, FetchFiles, Kill, Limit, Spawn, Tell, Unneeded
 from tasknode.guest import Activity, Guest
+from tasknode.model import Effect, FetchFiles, Kill, Limit, Spawn, Tell, Unneeded
 from tasknode.runners import Runners
 from tasknode.session import Session
 
@@ -94,13 +94,13 @@ class _Node:
     def run(self) -> None:
         while not self._daemon.stopping:
             self._turn()
-        # Running tasks go back at no cost to them, and outputs get a moment to be acknowledged.
         self._runners.suspend(False)
-        self._core.pause("it is stopping", self._now)
-        self._core.hand_back()
+        self._core.wind_down(self._now)
         self._guest_at, leave_at = float("inf"), self._now + _FAREWELL_S
         self._turn(0.0)
-        while self._session.kept and self._link.address and self._now < leave_at:
+        while self._now < leave_at and (
+            self._core.runners or (self._session.kept and self._link.address)
+        ):
             self._turn(0.05)
         self._link.send([Goodbye()], self._now)
         logging.info("Stopped")

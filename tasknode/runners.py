@@ -14,7 +14,8 @@ from idlegrid.runner import protocol
 from idlegrid.runner.protocol import FIELDS, IDLE, INDEX, LIMIT, PROGRESS, STARTED, Note, Run
 from idlegrid.runner_process import RunnerProcess
 from tasknode.cache import Cache
-from tasknode.core import Core, Runner, Sighting
+from tasknode.core import Core
+from tasknode.model import Runner, Sighting
 
 _WEIGH_EVERY_S = 0.1
 _EXIT_WAIT_S = 1.0

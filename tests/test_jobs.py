@@ -318,6 +318,22 @@ def test_running_jobs_keep_their_version_and_secrets_stay_out_of_logs_and_disks(
     grid.undeploy("versioned")
 
 
+def test_init_and_free_are_called_once_on_each_worker(cluster, tmp_path):
+    package = cluster.package(f"""
+        def note(text):
+            with open({str(tmp_path / "calls")!r}, "a") as file:
+                file.write(text + " ")
+        def init(ctx): note(f"init-{{ctx.on_node}}")
+        def free(ctx): note(f"free-{{ctx.on_node}}")
+        def map(n): return n
+        def reduce(outputs): return sum(outputs)
+    """)
+    with Client.local(slots=1) as grid:
+        assert [grid.call(package, range(n)) for n in (3, 4)] == [3, 6]
+    calls = (tmp_path / "calls").read_text().split()
+    assert calls == ["init-True", "init-False", "free-True", "free-False"]
+
+
 def test_a_local_cluster_runs_a_scripts_function_and_leaves_nothing(tmp_path):
     script = folder(tmp_path, {"sim.py": "def simulate(n):\n    return n + 1\n"}) / "sim.py"
     before = set(psutil.Process().children(recursive=True))

@@ -83,9 +83,9 @@ def wire():
 
 def test_no_unknown_key_and_no_plain_connection_gets_past_the_handshake(server, wire):
     admin = login.require(server.home, "admin")
-    with Connection(msgspec.structs.replace(admin, secret_key=keys.new_secret())) as stranger:
-        with pytest.raises(Denied):
-            stranger.ask(asks.Health())
+    stranger = msgspec.structs.replace(admin, secret_key=keys.new_secret())
+    with Connection(stranger) as connection, pytest.raises(Denied):
+        connection.ask(asks.Health())
     plain = wire(msgspec.structs.replace(admin, secret_key=b""))
     plain.send(Ping())
     plain.await_event(zmq.EVENT_DISCONNECTED)
@@ -98,9 +98,9 @@ def test_no_server_or_the_wrong_one_is_told_apart(server):
         ({"addresses": [f"127.0.0.1:{free_port()}"]}, "No JobServer answers"),
         ({"server_key": keys.public_of(keys.new_secret())}, "not as the JobServer"),
     ]:
-        with Connection(msgspec.structs.replace(admin, **change), patience_s=0.1) as connection:
-            with pytest.raises(Unreachable, match=words):
-                connection.ask(asks.Health())
+        lost = Connection(msgspec.structs.replace(admin, **change), patience_s=0.1)
+        with lost, pytest.raises(Unreachable, match=words):
+            lost.ask(asks.Health())
 
 
 def test_an_invitation_is_one_safe_word_that_runs_out_and_can_only_enrol(server, tmp_path):

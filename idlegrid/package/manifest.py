@@ -29,6 +29,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     function: str = "map"  # another name in a `script.py:function` package
     has_split: bool = False
     has_reduce: bool = False
+    has_free: bool = False
     workload: Workload = "cpu"
     options: Options = Options()
     max_parallel: Annotated[int, Meta(ge=1)] | None = None

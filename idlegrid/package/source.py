@@ -194,9 +194,8 @@ def _described(manifest: Manifest, files: Contents) -> Manifest:
         code.require(script, "map")
     elif code.defines(script, "map"):
         raise BadPackage(f"`command` stands in place of the map in {script}. Remove one of them.")
-    return replace(
-        manifest, has_split=code.defines(script, "split"), has_reduce=code.defines(script, "reduce")
-    )
+    defined = {f"has_{name}": code.defines(script, name) for name in ("split", "reduce", "free")}
+    return replace(manifest, **defined)
 
 
 def _pack(manifest: Manifest, files: Contents, default_input: bytes | None = None) -> Packed:

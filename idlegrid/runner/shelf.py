@@ -43,6 +43,7 @@ def _copy(blob: str, target: Path) -> None:
 def _link(blob: str, target: Path) -> None:
     try:
         os.link(blob, target)
+        os.chmod(target, 0o555)  # on Windows, removing another link has made it writable
     except OSError:  # FAT has no hard links, and NTFS allows 1,023 to a file
         _copy(blob, target)
 

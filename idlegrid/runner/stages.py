@@ -5,7 +5,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from idlegrid import files, limits
 from idlegrid.blobs import TREE
@@ -98,7 +98,7 @@ class Stages(Bench):
                 f"split returned {type(returned).__name__}. It has to return a list of the "
                 "tasks, or yield them."
             )
-        return returned
+        return cast(Iterable[object], returned)
 
     def _default_split(self, input: Any) -> Iterable[object]:
         numpy = sys.modules.get("numpy")

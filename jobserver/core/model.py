@@ -4,7 +4,7 @@ A task with no output that has not been given up is in exactly one place: its jo
 its job's `retries`, a back-off timer, or one or more live batches (which are then twins).
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +15,11 @@ from idlegrid.views import Outcome
 from jobserver.core.timing import Timing
 
 WORKLOADS: tuple[Workload, ...] = ("cpu", "io")
+
+
+def _lines() -> dict[Workload, dict["Node", None]]:
+    """A plain dict grows slow when it is taken from at the front again and again."""
+    return {workload: OrderedDict() for workload in WORKLOADS}
 
 
 @dataclass(eq=False, slots=True)
@@ -60,7 +65,9 @@ class Queue:
     priority: int
     tags: tuple[str, ...]
     workload: Workload
-    waiting: dict["Job", None] = field(default_factory=dict)  # those with work to hand out, in turn
+    waiting: dict["Job", None] = field(
+        default_factory=OrderedDict
+    )  # those with work to hand out, in turn
     jobs: int = 0
     held: int = 0
     served: int = 0
@@ -98,7 +105,7 @@ class Job:
     given_up: Intervals = field(default_factory=Intervals)
     skipped: Intervals = field(default_factory=Intervals)  # given up by an admin's choice
     troubles: dict[int, Trouble] = field(default_factory=dict)
-    retries: dict[int, None] = field(default_factory=dict)
+    retries: dict[int, None] = field(default_factory=OrderedDict)
     suspects: list[Span] = field(default_factory=list)  # batches that were on a node that died
     batches: dict["Batch", None] = field(default_factory=dict)
     timing: Timing = field(default_factory=Timing)
@@ -156,9 +163,9 @@ class Pool:
     capacity: dict[Workload, int]
     memory_bytes: int
     nodes: int = 0
-    available: dict["Node", None] = field(default_factory=dict)
-    free: dict[Workload, dict["Node", None]] = field(default_factory=lambda: {"cpu": {}, "io": {}})
-    roomy: dict[Workload, dict["Node", None]] = field(default_factory=lambda: {"cpu": {}, "io": {}})
+    available: dict["Node", None] = field(default_factory=OrderedDict)
+    free: dict[Workload, dict["Node", None]] = field(default_factory=_lines)
+    roomy: dict[Workload, dict["Node", None]] = field(default_factory=_lines)
 
 
 @dataclass(eq=False, slots=True)

@@ -50,7 +50,7 @@ class State:
         self.waiting: dict[Workload, dict[Queue, None]] = {"cpu": {}, "io": {}}
         self.pools: dict[tuple[object, ...], Pool] = {}
         self.pools_changed = 0
-        self.late: dict[Batch, None] = {}
+        self.late: dict[Batch, None] = OrderedDict()
         self.busy = dict.fromkeys(WORKLOADS, 0)
         self.counts: Counter[str] = Counter()
         self.turns = itertools.count(1)

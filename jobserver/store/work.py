@@ -175,12 +175,15 @@ class WorkTables:
         sql = f"SELECT {_SUCCESS} FROM outputs WHERE {_FROM_INDEX.format('outputs')} AND start < ?3"
         return [_attempt(row) for row in self._db.read(sql, (job, start, stop))]
 
-    def setbacks(self, job: int, start: int, stop: int) -> list[Attempt]:
-        """The attempts at these tasks that gave no output, oldest first."""
+    def setbacks(self, job: int, start: int, stop: int, *, reach: int = 1) -> list[Attempt]:
+        """The attempts at these tasks that gave no output, oldest first.
+
+        A failure is one task, but a lost batch may have begun up to `reach` tasks earlier.
+        """
         rows = self._db.read(
             f"SELECT {_ATTEMPT} FROM attempts INDEXED BY attempts_by_task"
             " WHERE job = ? AND start > ? AND start < ? AND stop > ? ORDER BY rowid",
-            (job, start - limits.BATCH_TASKS, stop, start),
+            (job, start - reach, stop, start),
         )
         return [_attempt(row) for row in rows]
 

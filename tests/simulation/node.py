@@ -7,8 +7,8 @@ import msgpack
 from idlegrid.encoded import Fault, Values
 from idlegrid.messages import Description, Machine, Refusal
 from idlegrid.runner import protocol
-from tasknode import effects
-from tasknode.core import Core, Sighting
+from tasknode import model
+from tasknode.core import Core
 from tasknode.session import Session
 from tests.simulation.tasks import Task
 from tests.simulation.world import Loop
@@ -109,19 +109,19 @@ class SimulatedNode(Loop):
 
     def _sightings(self, runner):
         lanes = self._lanes.get(runner, {}).items()
-        return {n: Sighting(each.index, self.now - each.started, 0.0) for n, each in lanes}
+        return {n: model.Sighting(each.index, self.now - each.started, 0.0) for n, each in lanes}
 
     def _apply(self, effect):
         lanes = self._lanes.get(effect.runner, {})
         match effect:
-            case effects.Spawn(runner):
+            case model.Spawn(runner):
                 self._lanes[runner] = {}
                 self.later(0.05, self._ready, runner)
-            case effects.Kill(runner):
+            case model.Kill(runner):
                 del self._lanes[runner]
-            case effects.Limit(_, number, stop) if number in lanes:
+            case model.Limit(_, number, stop) if number in lanes:
                 lanes[number].limit = stop
-            case effects.Tell(runner, protocol.Run() as run):
+            case model.Tell(runner, protocol.Run() as run):
                 assert run.lane not in lanes
                 lane = lanes[run.lane] = _Lane(run, run.tasks.start, run.tasks.stop, self.now)
                 lane.started = self.now

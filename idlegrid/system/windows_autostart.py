@@ -13,8 +13,6 @@ import winreg
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-import psutil
-
 from idlegrid import restarter, system
 from idlegrid.errors import UsageError
 from idlegrid.system import windows_api as api
@@ -115,7 +113,7 @@ def firewall_rule(port: int) -> str:
     # Windows asks about, and blocks, the real interpreter rather than a venv's launcher.
     return (
         'netsh advfirewall firewall add rule name="Idlegrid" dir=in action=allow '
-        f'protocol=TCP localport={port} program="{psutil.Process().exe()}"'
+        f'protocol=TCP localport={port} program="{Path(sys.base_prefix, "python.exe")}"'
     )
 
 

@@ -23,7 +23,7 @@ class _End(asyncio.Protocol):
         self._carrying = asyncio.create_task(self._carry())
 
     def data_received(self, data):
-        if not self.silent:
+        if not (self.silent and data):  # an empty one always gets through, to end `_carry`
             self._queue.put_nowait((asyncio.get_running_loop().time() + self.relay.delay_s, data))
 
     def connection_lost(self, error):

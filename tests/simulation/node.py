@@ -102,7 +102,7 @@ class SimulatedNode(Loop):
                 self._apply(effect)
             core.step(self.now)
         if outbox := core.session.outbox:
-            self.world.carry(self, list(outbox), lambda received: self._to_server(self, received))
+            self.world.carry_to_server(self, list(outbox), self._to_server)
             outbox.clear()
         watching = not self.paused and any(self._lanes.values())
         self.wake_at(min(core.session.beat_at, self.now + (0.15 if watching else 9)))

@@ -74,7 +74,7 @@ class SimulatedOwner:
 
     def _send(self, request):
         if request is self._request:
-            self.world.carry(self, [request], lambda received: self._to_server(self, received))
+            self.world.carry_to_server(self, [request], self._to_server)
             self.world.after(2.0, self._send, request)
 
     def receive(self, received):

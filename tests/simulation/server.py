@@ -20,6 +20,7 @@ class SimulatedServer(Loop):
 
     def __init__(self, world, database, folder, ends, on_send):
         super().__init__(world)
+        world.server_starts += 1
         self.blobs = Blobs(folder / "blobs")
         self.peers = Peers(self.blobs, None)
         self._ends = {}

@@ -14,6 +14,7 @@ class World:
         self.loss = self.duplication = self.jitter_s = 0.0
         self.delay_s = 0.001
         self.trace = None
+        self.server_starts = 0
         self._events = []
         self._order = itertools.count()
 
@@ -24,6 +25,11 @@ class World:
         while self._events and self._events[0][0] <= until_s and not done():
             self.now, _, action, arguments = heapq.heappop(self._events)
             action(*arguments)
+
+    def carry_to_server(self, end, outgoing, deliver):
+        """No connection outlasts the server that accepted it."""
+        starts = self.server_starts
+        self.carry(end, outgoing, lambda got: starts == self.server_starts and deliver(end, got))
 
     def carry(self, end, outgoing, deliver):
         """`end` is the node or client at one end of the link; the other is the server."""

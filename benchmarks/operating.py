@@ -1,0 +1,70 @@
+"""What watching a cluster costs: python -m benchmarks.operating [CASE] [--quick]
+
+Needs Linux, wrk, chromium and the `test` extra.
+"""
+
+import statistics
+import time
+
+from benchmarks.harness import counters, figure, main, timed
+from benchmarks.website import deploy_doubling, doubling, site
+from idlegrid import asks
+from tests import services
+
+ROUNDS = 6
+
+
+def dashboard(quick):
+    """Calls a second with the page open and closed in turn. The browser shares the cores."""
+    with site("one") as cluster, services.chromium() as browser:
+        deploy_doubling(cluster)
+        big = cluster.package("import time\ndef map(_): time.sleep(0.01)", "speculate = false")
+        job = cluster.client.submit(big, range(1_000_000))
+        page = browser.new_page()
+        page.goto(cluster.ask(asks.DashboardLink()))
+        page.get_by_text("Nodes online").wait_for()
+        doubling(cluster.url).run(3)
+        urls = {"closed": "about:blank", "overview": cluster.url}
+        urls["job page"] = f"{cluster.url}/#/jobs/{job.id}"
+        rates = {name: [] for name in urls}
+        for turn in range(ROUNDS):
+            # In both orders, so that a server that slows as it fills favours neither.
+            for name in reversed(urls) if turn % 2 else urls:
+                page.goto(urls[name])
+                page.wait_for_timeout(500)
+                rates[name].append(doubling(cluster.url).run(2 if quick else 10).per_second)
+    closed = rates.pop("closed")
+    yield figure("calls, with it closed", statistics.mean(closed), "/s")
+    yield figure("their spread", 100 * statistics.stdev(closed) / statistics.mean(closed), "%")
+    for name, found in rates.items():
+        yield figure(f"cost of the {name}", 100 * (1 - sum(found) / sum(closed)), "%", at_most=5)
+
+
+def commands(quick):
+    """Whole commands, the interpreter's start included: the median of five runs."""
+    with site("one") as cluster:
+        deploy_doubling(cluster)
+        oldest = cluster.client.submit("double", [1, 2]).id
+        with doubling(cluster.url):
+            while (stored := counters(cluster)["jobs_submitted"]) < (10_000 if quick else 100_000):
+                time.sleep(0.5)
+        yield figure("jobs stored", stored)
+        waiting = cluster.client.submit("double", [1, 2], tags=["absent"]).id
+        for words in (
+            *("nodes", "node one", "members", "top", "dashboard", "invite node", "drain one"),
+            *("undrain one", "jobs", "jobs --state failed", "jobs --package absent"),
+            *("jobs --state live", "job last", f"job {oldest[:8]}", f"tasks {oldest}"),
+            *(f"task {oldest} 1", f"why {waiting}", f"pause {waiting}", f"resume {waiting}"),
+            *(f"rerun {oldest} 0", f"cancel {waiting}", "retry --failed"),
+        ):
+            seconds = statistics.median(_time(cluster, words) for _ in range(5))
+            label = words.replace(oldest, "JOB").replace(waiting, "JOB")
+            yield figure(label.replace(oldest[:8], "PREFIX"), seconds, "s", at_most=0.3)
+
+
+def _time(cluster, words):
+    return timed(cluster.run, "adminclient", *words.split(), check=True)[0]
+
+
+if __name__ == "__main__":
+    main(__doc__, dashboard, commands)

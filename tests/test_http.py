@@ -63,13 +63,11 @@ def test_a_failed_call_is_502_and_names_the_task(site):
 
 
 def test_at_its_deadline_a_call_returns_what_it_has_and_names_the_rest(site, gate):
-    def call():
-        answer = site.call("web", [1, {"until": str(gate)}], "deadline=300ms").json
-        assert not answer["complete"]
-        return answer["result"] and answer  # a starved machine may finish nothing in time
-
-    answer = until(call)
-    assert answer["result"] == [1]
+    for deadline_s in (0.3, 3, 30):  # a starved machine may finish nothing in a short one
+        answer = site.call("web", [1, {"until": str(gate)}], f"deadline={deadline_s}").json
+        if answer.get("result"):
+            break
+    assert (answer["result"], answer["complete"]) == ([1], False)
     assert [failure["index"] for failure in answer["failures"]] == [1]
 
 

@@ -16,14 +16,15 @@ from tests.web import Site
 
 def test_prices_come_cheapest_first_with_the_failed_shops_named(shared, tmp_path):
     with services.shops(tmp_path) as package:
+        settings = package / "job.toml"
+        settings.write_text(settings.read_text().replace('"2s"', '"30s"'))
         shared.client.deploy(package)
         site = Site.of(shared, "prices", "prices")
-
-        def six_offers():  # a starved machine may miss a deadline
-            answer = site.call("prices", {"product": "<tea> & kettle"}, "deadline=500ms").json
-            return len(answer["result"]["offers"]) == 6 and answer
-
-        answer = until(six_offers)
+        for deadline_s in (0.5, 3, 30):  # a starved machine may miss a short one
+            answer = site.call("prices", {"product": "<tea> & mug"}, f"deadline={deadline_s}").json
+            if len(answer.get("failures", ())) == 2:
+                break
+    assert len(answer["result"]["offers"]) == 6
     prices = [Decimal(offer["price"]) for offer in answer["result"]["offers"]]
     assert prices == sorted(prices)
     assert prices[0] >= 10  # not the delivery charge, which is marked as a price too

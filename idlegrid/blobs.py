@@ -64,7 +64,7 @@ class Blobs:
         self.drafts.mkdir(parents=True, exist_ok=True)
 
     def path(self, name: str) -> str:
-        return os.path.join(self.root, name)
+        return f"{self.root}{os.sep}{name}"
 
     def has(self, name: str) -> bool:
         return is_sealed(self.path(name))
@@ -104,44 +104,61 @@ class Blobs:
     def add_bytes(self, data: bytes, ending: str = "") -> str:
         name = hash_bytes(data) + ending
         if not self.touch(name):
-            draft = self.new_draft()
-            draft.write_bytes(data)
-            self.adopt(draft, name)
+            self.add_checked({name: data})
         return name
 
+    def add_checked(self, contents: dict[str, bytes]) -> None:
+        """Stores several at once, which on a durable store shares the waits for the disk."""
+        drafts = {name: self.new_draft() for name in contents}
+        try:
+            for name, data in contents.items():
+                with open(drafts[name], "wb") as file:
+                    file.write(data)
+            self.adopt(drafts)
+        except OSError:
+            for draft in drafts.values():
+                disk.remove(draft)
+            raise
+
     def add_file(self, path: Path) -> str:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size <= limits.MB:
+                return self.add_bytes(file.read())
         # The copy is what gets hashed, in case the original is still being written.
         draft = self.new_draft()
         try:
             shutil.copyfile(path, draft)
             name = hash_file(draft)
-            self.adopt(draft, name)
+            self.adopt({name: draft})
         finally:
             disk.remove(draft)
         return name
 
-    def new_draft(self) -> Path:
-        return self.drafts / os.urandom(8).hex()
+    def new_draft(self) -> str:
+        return f"{self.drafts}{os.sep}{os.urandom(8).hex()}"
 
-    def adopt(self, draft: Path, name: str) -> None:
-        """Makes a blob of a draft whose hash is known to be `name`."""
-        if self.touch(name):
-            return disk.remove(draft)
-        if self.durable:
-            with open(draft, "r+b") as file:
+    def adopt(self, drafts: dict[str, str]) -> None:
+        """Makes blobs of drafts whose hashes are known to be these names."""
+        for draft in drafts.values() if self.durable else ():
+            with open(draft, "r+b", buffering=0) as file:
                 os.utime(draft, (time.time(), _SEAL_S))
                 os.fsync(file.fileno())
-        seal(draft)
-        try:
-            if not self.has(name):
-                disk.remove(self.path(name))
-                os.rename(draft, self.path(name))
-        except OSError:
-            if not self.has(name):  # else another process has just stored the same
-                disk.replace(draft, self.path(name))
-        disk.remove(draft)
+        for name, draft in drafts.items():
+            seal(draft)
+            self._move_in(draft, name)
         if self.durable:
             system.sync_folder(self.root)
+
+    def _move_in(self, draft: str, name: str) -> None:
+        if self.touch(name):
+            return disk.remove(draft)
+        try:
+            os.replace(draft, self.path(name))
+        except PermissionError:  # Windows: a read-only file is there, or a scanner has the draft
+            if self.has(name):
+                return disk.remove(draft)
+            disk.remove(self.path(name))
+            disk.replace(draft, self.path(name))
 
     def scan(self) -> Iterator[tuple[str, os.stat_result]]:
         """Every blob and draft, by its path below the root."""

@@ -5,6 +5,8 @@ import os
 import shutil
 import tempfile
 import time
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -74,6 +76,7 @@ class Delivery:
         self._blobs: Blobs | None = None
         self._laid_out: dict[FileRef, Path] = {}
         self._folder: Path | None = None
+        self._namesakes: Counter[str] = Counter()
         self._decoder = Decoder(self._read_blob, self._open if download_dir else FileRef.label)
 
     def collect(
@@ -206,7 +209,11 @@ class Delivery:
             if self._folder is None:
                 self._download_dir().mkdir(parents=True, exist_ok=True)
                 self._folder = Path(tempfile.mkdtemp(prefix="", dir=self._download_dir()))
-            target = self._folder / str(len(self._laid_out)) / ref.name
+            # A folder for each file would be slow, so only namesakes get one of their own.
+            key = unicodedata.normalize("NFC", ref.name).casefold()
+            self._namesakes[key] += 1
+            target = self._folder / str(self._namesakes[key]) / ref.name
+            target.parent.mkdir(exist_ok=True)
             files.lay_out(ref, self._blobs, target, shutil.copyfile)
             self._laid_out[ref] = target
             self.places[target] = ref.label()

@@ -102,7 +102,6 @@ def lay_out(
     ref: FileRef, blobs: Blobs, target: Path, put: Callable[[str, Path], object]
 ) -> dict[Path, FileRef]:
     """Makes the file or folder at `target`, with `put(blob_path, file)`, and lists its files."""
-    target.parent.mkdir(parents=True, exist_ok=True)
     if not ref.blob.endswith(TREE):
         put(blobs.path(ref.blob), target)
         return {target: ref}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from idlegrid import disk, limits, units
 from idlegrid.background import Background
-from idlegrid.blobs import TREE, Blobs, hash_file
+from idlegrid.blobs import TREE, Blobs, hash_bytes, hash_file
 from idlegrid.errors import BadValue, Busy, GridError, NotFound
 from idlegrid.messages import Chunk, Message, NoBlob, Want
 
@@ -18,7 +18,7 @@ _CHUNK_BYTES = 512 * limits.KB
 _MOST_WINDOW = 16 * limits.MB
 _QUEUEING_S = 0.02  # the delay that a transfer may add to other messages
 _STALL_S = 10.0
-_MOST_VERIFYING = 16
+_MOST_VERIFYING = 8
 _CHECKS_PER_TURN = 500
 
 Then = Callable[[GridError | None], None]
@@ -77,6 +77,7 @@ class Fetcher:
         self._quickest_s = float("inf")
         self._heard_at = 0.0
         self._verifying = 0
+        self._whole: dict[str, bytes] = {}
 
     def __len__(self) -> int:
         return len(self._needs)
@@ -95,6 +96,8 @@ class Fetcher:
 
     def pump(self, now: float) -> None:
         """Asks for as much as the window allows. Call it on every turn of the loop."""
+        if self._whole:
+            self._store_whole()
         if not self._asked:
             self._heard_at = now
         elif now - self._heard_at > _STALL_S:
@@ -154,8 +157,8 @@ class Fetcher:
                 need.todo.appendleft(name)
                 self._turns[key] = need
 
-    def _part(self, name: str) -> Path:
-        return self._blobs.drafts / f"{name[:40]}{self._peer}"
+    def _part(self, name: str) -> str:
+        return f"{self._blobs.drafts}{os.sep}{name[:40]}{self._peer}"
 
     def receive(self, message: Chunk | NoBlob, now: float) -> None:
         name = message.name
@@ -191,11 +194,13 @@ class Fetcher:
             self.known_bytes += total
             self.received_bytes += chunk.offset
             rest = total - chunk.offset
-            if rest > limits.MB and rest > shutil.disk_usage(part.parent).free * 0.9:
+            if rest > limits.MB and rest > shutil.disk_usage(self._blobs.root).free * 0.9:
                 raise OSError(f"there is no room on the disk for {units.format_size(total)}")
+        if len(chunk.data) == total:
+            return self._keep_whole(name, download, chunk.data)
         if _size(part) < chunk.offset:  # another fetcher has finished it, or it was evicted
             return self._requeue(name, self._forget(name))
-        with open(part, "r+b" if chunk.offset or part.exists() else "wb") as file:
+        with open(part, "r+b" if os.path.exists(part) else "wb") as file:
             file.seek(chunk.offset)
             file.write(chunk.data)
         download.received += len(chunk.data)
@@ -205,6 +210,43 @@ class Fetcher:
         elif first:
             self._requeue(name, download)
 
+    def _keep_whole(self, name: str, download: _Download, data: bytes) -> None:
+        """Small files are stored in groups, without the steps that let a large one resume."""
+        download.received = len(data)
+        self.received_bytes += len(data)
+        if hash_bytes(data) != name.removesuffix(TREE):
+            return self._verified(name, False)
+        download.verifying, self._whole[name] = True, data
+
+    def _store_whole(self) -> None:
+        contents, self._whole = self._whole, {}
+
+        def store() -> bool:
+            self._blobs.add_checked(contents)
+            return True
+
+        self._off_loop(store, list(contents), quick=True)
+
+    def _off_loop(self, store: Callable[[], bool], names: list[str], *, quick: bool) -> None:
+        """`store` says whether the files were right. It waits for the disk, unless it is quick."""
+
+        def stored(answer: bool | Exception) -> None:
+            self._verifying -= 1
+            for name in names:
+                if isinstance(answer, Exception):
+                    self._fail(name, Busy(f"A file could not be stored: {answer}"))
+                else:
+                    self._verified(name, answer)
+
+        self._verifying += 1
+        if self._blobs.durable or not quick:
+            return self._background.run(store, stored)
+        try:
+            answer: bool | Exception = store()
+        except OSError as error:
+            answer = error
+        stored(answer)
+
     def _verify(self, name: str, download: _Download) -> None:
         draft = self._blobs.new_draft()
         disk.replace(self._part(name), draft)
@@ -212,22 +254,13 @@ class Fetcher:
         def check() -> bool:
             try:
                 if right := hash_file(draft) == name.removesuffix(TREE):
-                    self._blobs.adopt(draft, name)
+                    self._blobs.adopt({name: draft})
                 return right
             finally:
                 disk.remove(draft)
 
-        def checked(answer: bool | Exception) -> None:
-            self._verifying -= 1
-            if isinstance(answer, Exception):
-                return self._fail(name, Busy(f"A file could not be stored: {answer}"))
-            self._verified(name, answer)
-
-        if download.received <= limits.MB and not self._blobs.durable:
-            return self._verified(name, check())
         download.verifying = True
-        self._verifying += 1
-        self._background.run(check, checked)
+        self._off_loop(check, [name], quick=download.received <= limits.MB)
 
     def _verified(self, name: str, right: bool) -> None:
         if right or self._downloads[name].resumed:  # what was there before may have been at fault
@@ -252,7 +285,7 @@ class Fetcher:
             need.then(error)
 
 
-def _size(path: Path) -> int:
+def _size(path: str) -> int:
     try:
         return os.stat(path).st_size
     except FileNotFoundError:

@@ -11,6 +11,7 @@ from idlegrid.connection import Connection
 from idlegrid.package.manifest import Release
 from idlegrid.runner.context import Context
 from idlegrid.runner.program import Program, wait_for
+from idlegrid.runner.scratch import Scratch
 from idlegrid.runner.shelf import Shelf
 from idlegrid.values import Decoder
 from idlegrid.views import TaskView
@@ -26,7 +27,7 @@ def run_task(connection: Connection, root: Path, job_id: str, view: TaskView) ->
     release = Release(view.package.archive, view.package, view.lock)
     installed = runner_process.install(release, blobs, root)
     program = Program(view.package.manifest, installed.package_dir, installed.libraries)
-    context = Context("debug", installed.package_dir, scratch, {})
+    context = Context("debug", installed.package_dir, Scratch(scratch / "work"), {})
     context.secrets = os.environ  # type: ignore[assignment]
     context.job_id, context._index = job_id, view.row.index
     shelf = Shelf(blobs, scratch / "in", link=True)

@@ -81,14 +81,14 @@ def _extract(source: Path, root: Path) -> None:
                 raise zipfile.BadZipFile("it holds no database and key")
             for name in listed:
                 folder, _, blob = name.partition("/")
-                path = blobs.new_draft() if folder == "blobs" else root / name
+                path = blobs.new_draft() if folder == "blobs" else str(root / name)
                 with archive.open(name) as packed, open(path, "wb") as file:
                     shutil.copyfileobj(packed, file)
                     disk.sync(file)
                 if folder == "blobs":
                     if hash_file(path) != blob.removesuffix(TREE):
                         raise zipfile.BadZipFile(f"{name} is damaged")
-                    blobs.adopt(path, blob)
+                    blobs.adopt({blob: path})
     except (zipfile.BadZipFile, EOFError) as error:
         raise UsageError(f"{source} is not a whole backup of a JobServer: {error}.") from None
 

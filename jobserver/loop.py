@@ -182,7 +182,7 @@ class Server:
                 self._reload("")
 
     def _can_write(self) -> bool:
-        trial = self._site.blobs.new_draft()
+        trial = Path(self._site.blobs.new_draft())
         try:
             disk.write_whole(trial, os.urandom(limits.MB))
         except OSError:

@@ -15,6 +15,7 @@ from idlegrid.runner import crews, printing, protocol
 from idlegrid.runner.lane import Workshop
 from idlegrid.runner.program import Program, describe
 from idlegrid.runner.protocol import Cancel, Failed, Quit, Ready, Start
+from idlegrid.runner.scratch import Scratch
 from idlegrid.runner.shelf import Shelf
 from idlegrid.runner.stages import Stages
 
@@ -39,6 +40,7 @@ def main() -> None:
         start,
         link,
         blobs,
+        Scratch(folder / "work"),
         Shelf(blobs, folder / "in", link=on_node),
         printing.Capture(folder / "output"),
         memoryview(protocol.open_board(folder, start.lanes)).cast("d"),

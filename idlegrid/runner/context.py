@@ -1,17 +1,16 @@
 """The `ctx` that package code is given."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from idlegrid import disk
+from idlegrid.runner.scratch import Scratch
 
 
 class Context:
     def __init__(
-        self, node: str | None, package_dir: Path, scratch: Path, secrets: dict[str, str]
+        self, node: str | None, package_dir: Path, scratch: Scratch, secrets: dict[str, str]
     ) -> None:
         self.state = SimpleNamespace()
         self.on_node = node is not None
@@ -37,7 +36,7 @@ class Context:
     @property
     def work_dir(self) -> Path:
         if self._work_dir is None:
-            self._work_dir = Path(tempfile.mkdtemp(prefix="w", dir=self._scratch))
+            self._work_dir = self._scratch.take()
         return self._work_dir
 
     @property
@@ -63,5 +62,5 @@ class Context:
 
     def _clear_work_dir(self) -> None:
         if self._work_dir is not None:
-            disk.remove(self._work_dir)
+            self._scratch.give_back(self._work_dir)
             self._work_dir = None

@@ -18,6 +18,7 @@ from idlegrid.runner.context import Context
 from idlegrid.runner.printing import Capture, Log
 from idlegrid.runner.program import Program, describe, redact, wait_for
 from idlegrid.runner.protocol import IDLE, INDEX, LIMIT, PROGRESS, STARTED, Note, Ran, Run, Start
+from idlegrid.runner.scratch import Scratch
 from idlegrid.runner.shelf import Item, Shelf
 from idlegrid.values import Decoder, Encoder
 
@@ -32,6 +33,7 @@ class Workshop:
     start: Start
     link: socket.socket
     blobs: Blobs
+    scratch: Scratch
     shelf: Shelf
     capture: Capture
     board: "memoryview[float]"
@@ -44,7 +46,7 @@ class Workshop:
 
     def new_context(self) -> Context:
         start = self.start
-        return Context(start.node, Path(start.package_dir), Path(start.folder), dict(start.secrets))
+        return Context(start.node, Path(start.package_dir), self.scratch, dict(start.secrets))
 
 
 class Bench:

@@ -1,17 +1,17 @@
 """The local, read-only Paths that package code gets for the files in a value."""
 
 import contextlib
-import itertools
 import os
 import shutil
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from idlegrid import disk, files
-from idlegrid.blobs import Blobs, is_sealed, seal
+from idlegrid import files
+from idlegrid.blobs import TREE, Blobs, is_sealed, seal
 from idlegrid.errors import GridError
 from idlegrid.files import FileRef
+from idlegrid.runner.scratch import Scratch
 
 _MOST_UNUSED = 16
 
@@ -53,12 +53,11 @@ class Shelf:
 
     def __init__(self, blobs: Blobs, root: Path, *, link: bool) -> None:
         self._blobs = blobs
-        self._root = root
+        self._scratch = Scratch(root)
         self._put = _link if link else _copy
         self._items: dict[FileRef, Item] = {}
         self._by_folder: dict[str, Item] = {}
         self._unused: dict[Item, None] = {}
-        self._numbers = itertools.count()
         self._lock = threading.Lock()
 
     def take(self, ref: FileRef) -> Item:
@@ -84,7 +83,7 @@ class Shelf:
     def known(self, path: Path) -> FileRef | None:
         """Spares hashing a file that came from here and has not changed."""
         with contextlib.suppress(ValueError, IndexError, KeyError):
-            item = self._by_folder[path.relative_to(self._root).parts[0]]
+            item = self._by_folder[path.relative_to(self._scratch.root).parts[0]]
             if path == item.path:
                 return item.ref if item.is_intact() else None
             if is_sealed(path):
@@ -92,20 +91,20 @@ class Shelf:
         return None
 
     def _lay_out(self, ref: FileRef) -> Item:
-        number = str(next(self._numbers))
-        path = self._root / number / ref.name
+        place = self._scratch.take()
+        path = place / ref.name
         try:
             made = files.lay_out(ref, self._blobs, path, self._put)
         except FileNotFoundError:
-            disk.remove(path.parent)
+            self._scratch.give_back(place)
             raise GridError(f"The file {ref.name} has gone from this machine's cache.") from None
         times = {}
-        for folder, _, _ in os.walk(path):
+        for folder, _, _ in os.walk(path) if ref.blob.endswith(TREE) else ():
             os.utime(folder, (0, 10**9))  # far from now, so that any change shows
             times[Path(folder)] = os.stat(folder).st_mtime_ns
-        item = self._items[ref] = self._by_folder[number] = Item(ref, path, made, times)
+        item = self._items[ref] = self._by_folder[place.name] = Item(ref, path, made, times)
         return item
 
     def _drop(self, item: Item) -> None:
         del self._items[item.ref], self._by_folder[item.path.parent.name], self._unused[item]
-        disk.remove(item.path.parent)
+        self._scratch.give_back(item.path.parent)

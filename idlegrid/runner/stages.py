@@ -98,14 +98,14 @@ class Stages(Bench):
                 f"split returned {type(returned).__name__}. It has to return a list of the "
                 "tasks, or yield them."
             )
-        return cast(Iterable[object], returned)
+        return returned
 
     def _default_split(self, input: Any) -> Iterable[object]:
         numpy = sys.modules.get("numpy")
         if isinstance(input, list | tuple | range):
             return input
         if numpy and isinstance(input, numpy.ndarray) and input.ndim:
-            return iter(input)
+            return cast(Iterable[object], input)
         if isinstance(input, str):
             return (line.removesuffix("\r") for line in input.split("\n") if line.strip())
         if isinstance(input, FileRef) and input.blob.endswith(TREE):

@@ -47,8 +47,7 @@ class Havoc:
 
     def _restart(self, victim):
         assert victim.child.poll() is None, f"{victim.home.name} ended by itself"
-        victim.child.kill()
-        victim.child.wait()
+        victim.kill()
         victim.start()
 
     def _freeze(self, processes):

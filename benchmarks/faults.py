@@ -7,6 +7,7 @@ import time
 from waiting import until
 
 from benchmarks.harness import counters, figure, grid, main, timed
+from idlegrid import asks
 
 NODES = ("a", "b", "c", "d")
 TASK_S = 0.25
@@ -61,7 +62,7 @@ def slow_node(quick):
 
 
 def frozen_node(quick):
-    """The same, but one node and its runner freeze in their first task."""
+    """The same, but one node and its runner freeze, holding their first task."""
     lengths_s = [TASK_S] * (20 if quick else 80)
     with grid(*NODES) as cluster:
         node, frozen = cluster.nodes[NODES[0]], []
@@ -104,9 +105,14 @@ def healthy(quick):
 
 def slow_tail(quick):
     """The last 20 of 10,000 one-millisecond tasks take a second each, on four nodes."""
-    lengths_s = [0.001] * 992 + [1.0] * 8 if quick else [0.001] * 9980 + [1.0] * 20
+    short, long = (992, 8) if quick else (9980, 20)
+    lengths_s = [0.001] * short + [1.0] * long
     with grid(*NODES) as cluster:
         yield from _against_ideal(_run(cluster, lengths_s), _ideal_s(lengths_s, len(NODES)))
+        attempts = [each for each in cluster.ask(asks.Timeline(job="last")) if each.stop > short]
+        tail_s = max(each.ended_at for each in attempts) - min(each.began_at for each in attempts)
+        spread = tail_s / (long / len(NODES))
+        yield figure("the long tasks alone, to their ideal", spread, "x", at_most=1.15)
 
 
 if __name__ == "__main__":

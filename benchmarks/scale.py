@@ -144,13 +144,14 @@ def distance(quick):
 
 
 def churn(quick):
-    """2,000 joins and leaves, half without a goodbye, and 20,000 small jobs, in ten rounds."""
+    """2,000 joins and leaves, half without a goodbye, and 20,000 small jobs; twice over."""
+    # The database's page cache is still filling at the end of the first half.
     visitors, jobs = (20, 200) if quick else (200, 2000)
     with grid() as cluster:
         cluster.start_node("steady", slots=2, tags=["steady"])
         logins, package = crowd.enrol(cluster, visitors), cluster.package(MAP)
         server, memory_mb, handles = cluster.server.process, [], []
-        for number in range(10):
+        for number in range(20):
             with crowd.Crowd(logins, f"-visit{number}") as nodes:
                 until(lambda: nodes.all_joined_since(0))
                 nodes.say_goodbye(visitors // 2)
@@ -158,11 +159,11 @@ def churn(quick):
                 _small_job_ms(cluster, package, tags=["steady"])
             memory_mb.append(server.memory_info().rss / 1e6)
             handles.append(server.num_fds() + server.num_threads())
-    for at in (0, 3, 6, 9):
-        yield figure(f"server's memory after round {at + 1}", memory_mb[at], "MB")
-    growth = 100 * (memory_mb[9] / memory_mb[6] - 1)
-    yield figure("its growth in the last three", growth, "%", at_most=5)
-    yield figure("files and threads at the end", handles[-1], at_most=max(handles[:5]))
+    for rounds in (1, 5, 10, 15, 20):
+        yield figure(f"server's memory after {rounds * jobs:,} jobs", memory_mb[rounds - 1], "MB")
+    growth = 100 * (memory_mb[-1] / memory_mb[-6] - 1)
+    yield figure("its growth in the last quarter", growth, "%", at_most=5)
+    yield figure("files and threads at the end", handles[-1], at_most=max(handles[:10]))
 
 
 if __name__ == "__main__":

@@ -132,6 +132,6 @@ class Admin:
 
     def retry_failed(self, package: str | None = None) -> int:
         """Retries every failed job once, and says how many there were."""
-        # By the server's clock, so that a job that fails again is not met a second time.
-        ask = asks.RetryFailed(package, ended_before=self.overview().now)
-        return sum(iter(lambda: self._ask(ask), 0))
+        from idlegrid import delivery
+
+        return delivery.retry_failed(self._connection, package)

@@ -12,12 +12,12 @@ import time
 import uuid
 
 import psutil
-from relay import Relay
-from waiting import until
 
 from benchmarks import chaos_owner
 from benchmarks.harness import figure, grid, main, timed
 from idlegrid import enrol
+from tests.relay import Relay
+from tests.waiting import until
 
 _MARK = "IDLEGRID_CHAOS_RUN"
 

@@ -4,10 +4,9 @@ import heapq
 import random
 import time
 
-from waiting import until
-
 from benchmarks.harness import counters, figure, grid, main, timed
 from idlegrid import asks
+from tests.waiting import until
 
 NODES = ("a", "b", "c", "d")
 TASK_S = 0.25

@@ -9,12 +9,12 @@ import os
 from statistics import median
 
 import numpy
-import writing
-from waiting import until
 
 from adminclient import Admin
 from benchmarks.harness import grid, parse, print_table, spell
 from benchmarks.ways import WAYS, Ways
+from tests import writing
+from tests.waiting import until
 
 FAILS_ON_ODD = """
     def map(number):

@@ -8,11 +8,10 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-import writing
-from waiting import until
-
 from benchmarks.harness import figure, grid, main, percentile, timed
 from benchmarks.memory import Peaks
+from tests import writing
+from tests.waiting import until
 
 # The time is noted first, so that checking the file is not counted as sending it.
 CHECK_FILE = """
@@ -119,7 +118,7 @@ def requirements(quick):
     os.environ["UV_OFFLINE"] = "1"
     versions = itertools.count()
     with grid() as cluster:
-        node = cluster.start_node("node", env={"UV_CACHE_DIR": str(cluster.root / "uv")})
+        node = cluster.start_node("node")
 
         def new_package(needs_wheel):
             """Either imports the module: from its wheel, or from beside job.py."""

@@ -6,9 +6,8 @@ import tempfile
 import time
 from typing import NamedTuple
 
-from cluster import Cluster
-
 from idlegrid import asks
+from tests.cluster import Cluster
 
 
 class Figure(NamedTuple):

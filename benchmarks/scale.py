@@ -3,14 +3,13 @@
 import time
 from statistics import median
 
-from relay import Relay
-from waiting import until
-from writing import MAP
-
 from benchmarks import crowd
 from benchmarks.harness import figure, grid, main, timed
 from benchmarks.memory import Peaks, peak_mb
 from idlegrid import asks
+from tests.relay import Relay
+from tests.waiting import until
+from tests.writing import MAP
 
 SUM = """
     def split(count):

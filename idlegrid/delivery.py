@@ -51,6 +51,12 @@ def new_submit(
     )
 
 
+def retry_failed(connection: Connection, package: str | None) -> int:
+    # By the server's clock, so that a job that fails again is not met a second time.
+    ask = asks.RetryFailed(package, ended_before=connection.ask(asks.GetOverview()).now)
+    return sum(iter(lambda: connection.ask(ask), 0))
+
+
 @dataclass
 class Delivered:
     status: JobStatus

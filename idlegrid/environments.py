@@ -1,6 +1,8 @@
 """A package's requirements: pinned once on the server, installed with uv wherever it runs."""
 
+import contextlib
 import hashlib
+import os
 import subprocess
 import sys
 import sysconfig
@@ -20,7 +22,7 @@ _installing: dict[Path, threading.Lock] = {}
 sysconfig.get_config_vars()
 
 
-def resolve(package_dir: Path, manifest: Manifest) -> str:
+def resolve(root: Path, package_dir: Path, manifest: Manifest) -> str:
     """One lock for every platform and Python, so that a job never mixes versions."""
     wanted = "".join(f"{line}\n" for line in manifest.requirements)
     if not wanted or "--hash" in wanted:
@@ -29,10 +31,10 @@ def resolve(package_dir: Path, manifest: Manifest) -> str:
     compile_ = ["compile", "--no-header", "--no-annotate"]
     everywhere = ["--universal", "--fork-strategy", "fewest", "--python-version", _OLDEST_PYTHON]
     try:
-        return sources + _uv([*compile_, *everywhere], wanted, package_dir)
+        return sources + _uv([*compile_, *everywhere], wanted, root, package_dir)
     except _Refused:
         # A library may need a newer Python, or wheels/ may cover only this platform.
-        return sources + _uv(compile_, wanted, package_dir)
+        return sources + _uv(compile_, wanted, root, package_dir)
 
 
 def install(root: Path, lock: str, package_dir: Path) -> Path:
@@ -49,7 +51,7 @@ def install(root: Path, lock: str, package_dir: Path) -> Path:
             with drafted(target) as draft:
                 # Copies, because a task that wrote through a link would spoil uv's cache.
                 arguments = ["install", "--target", str(draft), "--link-mode", "copy"]
-                _uv(arguments, lock, package_dir)
+                _uv(arguments, lock, root, package_dir)
     return target
 
 
@@ -61,10 +63,12 @@ def _wheels(package_dir: Path) -> list[Path]:
     return sorted(path for path in package_dir.glob("wheels/*") if path.is_file())
 
 
-def _uv(arguments: list[str], requirements: str, package_dir: Path) -> str:
+def _uv(arguments: list[str], requirements: str, root: Path, package_dir: Path) -> str:
     import uv
 
     flags, variables = indexes.settings_for_uv(has_index="--index-url" in requirements)
+    downloads = root.absolute() / "downloads"  # here it is evicted, and uninstalled, with the rest
+    variables.setdefault("UV_CACHE_DIR", str(downloads))
     if _wheels(package_dir):
         # No cache: uv knows such a wheel by its name, and would miss a rebuilt one.
         flags = ["--no-index", "--offline", "--no-cache", "--find-links"]
@@ -94,6 +98,9 @@ def _uv(arguments: list[str], requirements: str, package_dir: Path) -> str:
             raise BadPackage(f"The requirements were not ready after {waited}.") from None
         except OSError as error:
             raise BadPackage(f"uv, which installs requirements, cannot start: {error}") from None
+        finally:
+            with contextlib.suppress(OSError):
+                os.utime(downloads)
         if done.returncode:
             reason = done.stderr.strip()[-limits.ERROR_BYTES // 2 :]
             reason = reason or f"uv {system.describe_exit(done.returncode)}"

@@ -164,10 +164,7 @@ class Client:
 
     def retry_failed(self, package: str | None = None) -> int:
         """Retries every failed job that this login can open, and says how many there were."""
-        began, retried = self.connection.ask(asks.GetOverview()).now, 0
-        while count := self.connection.ask(asks.RetryFailed(package, began)):
-            retried += count
-        return retried
+        return delivery.retry_failed(self.connection, package)
 
     def deploy(self, package: PackageSpec, secrets: dict[str, str] | None = None) -> PackageView:
         """Makes the package callable by its name. Running jobs keep the version they have."""

@@ -1,5 +1,7 @@
 """The two ways in which a job can end without a whole result."""
 
+import reprlib
+from pathlib import PurePath
 from typing import Any
 
 from idlegrid.errors import GridError
@@ -11,6 +13,12 @@ class JobFailed(GridError):
 
     def __init__(self, status: JobStatus, failures: list[dict[str, Any]]) -> None:
         what = "was cancelled." if status.state == "cancelled" else f"failed: {status.error}"
+        for failure in failures:
+            if f"Task {failure['index']}:\n" in status.error:
+                task = failure["task"]
+                shown = task if isinstance(task, PurePath) else reprlib.repr(task)
+                what += f"\nTask {failure['index']} was: {shown}"
+                break
         super().__init__(f"Job {status.id} {what}")
         self.status = status
         self.failures = failures

@@ -31,7 +31,7 @@ from jobserver.store.records import Member
 
 KEY_FILE = "key"
 _TICK_S = 0.1
-_BUSY_TICK_S = 0.02
+_BUSY_TICK_S = 0.01
 _ADDRESSES_S = 60.0
 _RESERVE_BYTES = 256 * limits.MB  # kept for the jobs that are running; less on a small disk
 

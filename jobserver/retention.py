@@ -15,6 +15,7 @@ from jobserver.store.jobs import EXPENDABLE, ORDINARY, PRECIOUS
 PAUSE_FILE = "retention.lock"  # a backup holds it, so that no file goes while it copies
 # However little room there is, a job stays this long, so that its owner can come for it.
 _LEAST_AGE_S = {EXPENDABLE: 5.0, ORDINARY: 5.0, PRECIOUS: 86400.0}
+_PATIENCE_S = 10.0  # by then all that was expendable when room ran out has gone
 _SLICE = 200
 _SLICE_S = 0.005
 _REST_S = 0.5
@@ -47,6 +48,7 @@ class Retention:
         self._background = background
         self._sweep: Iterator[None] | None = None
         self._rest_until = 0.0
+        self._had_room_at = service.ledger.state.now
         self._sweep_at = service.ledger.state.now + 5
         self._start = service.ledger.wall_clock() - service.ledger.state.now
 
@@ -77,29 +79,31 @@ class Retention:
         return min(self._ledger.wall_clock(), self._start + 2 * self._ledger.state.now)
 
     def _purge(self) -> bool:
-        doomed = self._ledger.jobs.doomed(20)
-        for seq in doomed:
-            if not self._ledger.work.purge(seq, _SLICE):
-                break
+        seq = self._ledger.jobs.doomed()
+        if seq is not None and self._ledger.work.purge(seq, _SLICE):
             self._ledger.jobs.undoom(seq)
-        return bool(doomed)
+        return seq is not None
 
     def _remove(self) -> bool:
         ledger, now = self._ledger, self._trusted_now()
-        excess = ledger.stored_bytes() - self._keeping.size_bytes
-        crowded = excess > 0 or self._service.catalog.short_of_disk
         for keep, least_age_s in _LEAST_AGE_S.items():
-            age_s = min(least_age_s, self._keeping.age_s) if crowded else self._keeping.age_s
-            # Large jobs go one at a time, so that no more go than have to.
-            oldest = ledger.jobs.oldest_ended(keep, now - age_s, 20)
-            small = [job for job in oldest if not job.has_files and (job.total or 0) < 100]
-            chosen = oldest if small == oldest and excess > 1024**2 else oldest[:1]
-            chosen = [job for job in chosen if job.id not in ledger.live]
-            for job in chosen:
+            age_s = self._keeping.age_s
+            if self._must_make_room(keep):
+                age_s = min(least_age_s, age_s)
+            # One at a time, so that no more go than have to.
+            job = ledger.jobs.oldest_ended(keep, now - age_s)
+            if job and job.id not in ledger.live:
                 ledger.jobs.remove(job)
-            if chosen:
                 return True
         return False
+
+    def _must_make_room(self, keep: int) -> bool:
+        now = self._ledger.state.now
+        if self._ledger.stored_bytes() <= self._keeping.size_bytes:
+            self._had_room_at = now
+            # Another program may have filled the disk, and no result is given up for that.
+            return keep != PRECIOUS and self._service.catalog.short_of_disk
+        return keep == EXPENDABLE or now - self._had_room_at > _PATIENCE_S
 
     def _step_sweep(self) -> bool:
         if self._sweep is not None and next(self._sweep, self) is self:

@@ -78,7 +78,7 @@ class StageRunners:
     def resolve(self, release: Release, then: Callable[[str | Exception], None]) -> None:
         def call() -> str:
             folder = runner_process.unpack(self._blobs, self._root, release.package.archive)
-            return environments.resolve(folder, release.package.manifest)
+            return environments.resolve(self._root / "envs", folder, release.package.manifest)
 
         def resolved(lock: str | Exception) -> None:
             for each in self._resolving.pop(release.version, []):

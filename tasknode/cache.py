@@ -42,7 +42,7 @@ class Cache:
         self._background = background
         self._preparing: dict[str, float] = {}
         self._failed_at: dict[str, float] = {}
-        self._folder_sizes: dict[Path, int] = {}
+        self._folder_sizes: dict[tuple[Path, float], int] = {}  # as of their last use
         self._evict_at = 0.0
         self._now = 0.0
 
@@ -96,12 +96,9 @@ class Cache:
             for name, found in self._blobs.scan()
         ]
         folders = [*self._root.glob("packages/*"), *self._root.glob("envs/*")]
-        known = self._folder_sizes
-        self._folder_sizes = {folder: known.get(folder) or _size(folder) for folder in folders}
-        stored += [
-            _Stored(folder.stat().st_mtime, size, folder)
-            for folder, size in self._folder_sizes.items()
-        ]
+        known, uses = self._folder_sizes, [(folder, folder.stat().st_mtime) for folder in folders]
+        self._folder_sizes = {use: known.get(use) or _size(use[0]) for use in uses}
+        stored += [_Stored(at, size, folder) for (folder, at), size in self._folder_sizes.items()]
         return sorted(stored, key=lambda each: each.used_at)
 
     def _surveyed(self, found: list[_Stored] | Exception, limit_bytes: int) -> None:

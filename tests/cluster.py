@@ -47,8 +47,10 @@ class Daemon:
     def process(self):
         """The interpreter, which in a Windows venv is the child of what was started."""
         started = psutil.Process(self.child.pid)
-        is_launcher = sys.platform == "win32" and sys.prefix != sys.base_prefix
-        return until(started.children)[0] if is_launcher else started
+        if sys.platform != "win32" or sys.prefix == sys.base_prefix:
+            return started
+        # Its other child is the console's host.
+        return until(lambda: [each for each in started.children() if "run" in each.cmdline()])[0]
 
     def runners(self):
         found = {}

@@ -69,7 +69,7 @@ def test_the_start_page(cluster, tmp_path):
 def test_the_readme(shared, tmp_path):
     count, test = (words for words, _ in commands(ROOT / "README.md"))
     assert (count[:2], test) == (["python", "dev.py"], ["python", "dev.py", "pytest"])
-    assert json.loads(run(["-m", *count[2:]], ROOT, tmp_path))["the"] > 100
+    assert json.loads(run(["-m", *count[2:]], ROOT, tmp_path))["software"] == 9
     run_code(ROOT / "README.md", ROOT, shared.home)
 
 

@@ -144,6 +144,7 @@ def test_a_failure_shows_the_packages_own_file_and_line_and_can_be_mended(shared
     with pytest.raises(JobFailed, match=r'(?s)Task 1:.*File "job.py", line 3.*ZeroDiv') as caught:
         job.result()
     assert "idlegrid" not in str(caught.value)
+    assert str(caught.value).endswith("Task 1 was: 0")
     assert [(each["index"], each["task"]) for each in caught.value.failures] == [(1, 0)]
     attempts = shared.ask(asks.GetTask(1, job=job.id)).attempts
     assert {each.node for each in attempts} == {"one", "two"}

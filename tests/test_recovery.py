@@ -165,6 +165,7 @@ def test_retention_removes_what_was_collected_first_and_says_so(cluster):
     assert (uncollected.wait().state, failed.wait().state) == ("done", "failed")
     collected = [grid.submit(package, [900_000]) for _ in range(5)]
     assert all(job.result() for job in collected)
+    collected.sort(key=lambda job: job.last_status.ended_at)
     until(lambda: cluster.ask(asks.GetOverview()).stored_bytes <= 3 * 2**20)
     with pytest.raises(Removed, match="has been removed"):
         collected[0].status()

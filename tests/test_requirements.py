@@ -15,17 +15,18 @@ from tests.writing import MAP, folder, wheel
 
 
 @pytest.fixture(autouse=True)
-def no_outside_index(monkeypatch, tmp_path):
+def no_outside_index(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("PIP_", "UV_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")
-    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
 
 
 def resolve(package):
-    return environments.resolve(package, source.load(package).package.manifest)
+    return environments.resolve(
+        package.parent / "root", package, source.load(package).package.manifest
+    )
 
 
 def test_one_lock_serves_every_platform_and_names_no_path(tmp_path):
@@ -92,4 +93,5 @@ def test_the_index_in_pips_settings_is_used_and_its_login_stays_out_of_the_lock(
         finally:
             index.shutdown()
     assert lock == "top==4.2\n"
+    assert list((tmp_path / "root" / "downloads").rglob("top.py"))  # where eviction finds it
     assert "4.2" in (installed / "top.py").read_text()

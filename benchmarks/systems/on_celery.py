@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 from celery import Celery
-from waiting import until
 
 from benchmarks.tasks import work
+from tests.waiting import until
 
 PORT = 6379  # free, since the network namespace is new
 URL = f"redis://127.0.0.1:{PORT}"

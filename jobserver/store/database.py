@@ -124,7 +124,8 @@ class Database:
 
     def drop_spool(self, job: int) -> None:
         path = self.spools / str(job)
-        if job not in self._open_spools and path.exists():
+        if path.exists():
+            self.commit()  # or a crash would bring the job back without its spool
             self.spool_bytes -= path.stat().st_size
             disk.remove(path)
 

@@ -217,9 +217,9 @@ class JobTable:
 
     # Removal
 
-    def oldest_ended(self, keep: int, before: float, count: int) -> list[JobRecord]:
-        clause = "keep = ? AND ended_at < ? ORDER BY ended_at LIMIT ?"
-        return [job for job in self._select(clause, (keep, before, count)) if job.keep() == keep]
+    def oldest_ended(self, keep: int, before: float) -> JobRecord | None:
+        found = self._select("keep = ? AND ended_at < ? ORDER BY ended_at LIMIT 1", (keep, before))
+        return found[0] if found and found[0].keep() == keep else None
 
     def remove(self, record: JobRecord) -> None:
         write = self._db.write
@@ -236,8 +236,9 @@ class JobTable:
         rows = self._db.read(sql, (job_id,)).fetchall()
         return rows[0] if rows else None
 
-    def doomed(self, count: int) -> list[int]:
-        return [row[0] for row in self._db.read("SELECT job FROM doomed LIMIT ?", (count,))]
+    def doomed(self) -> int | None:
+        seq: int | None = self._db.one("SELECT job FROM doomed LIMIT 1")
+        return seq
 
     def undoom(self, seq: int) -> None:
         self._db.write("DELETE FROM doomed WHERE job = ?", (seq,))

@@ -122,6 +122,7 @@ class RunnerProcess:
                 limits.PAGE_BYTES // 8 if not self._unread else limits.PAGE_BYTES
             )
         except BlockingIOError:
+            self.closed = self.process.poll() is not None  # its socket can outlive it
             return []
         except OSError:
             data = b""

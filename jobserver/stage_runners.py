@@ -236,8 +236,9 @@ class StageRunners:
             if age_s > _LASTING_S and not runner.lasting:
                 runner.lasting = True
                 stage.lasting()
-        runner.handle.process.poll()  # a child of the runner may hold its socket open
-        if age_s > limit_s:
+        if runner.handle.process.poll() is not None:
+            self._listen(runner)
+        elif age_s > limit_s:
             self._lose(runner, f"It had not ended after {units.format_duration(limit_s)}.{setting}")
         elif runner.handle.process.memory_bytes() > self._memory_bytes:
             limit = units.format_size(self._memory_bytes)

@@ -135,9 +135,9 @@ class Runners:
             elif runner.lanes or not runner.ready:
                 self._core.observe(runner, self._sightings(runner), self.now)
                 if weigh:
-                    # A child of the runner may hold its socket open, so ask the process too.
-                    child.handle.process.poll()
                     child.memory_bytes = child.handle.process.memory_bytes()
+                    if child.handle.process.poll() is not None:
+                        self._listen(runner)
         if weigh:
             self._weigh_at = self.now + _WEIGH_EVERY_S
             self._enforce_memory()

@@ -232,3 +232,20 @@ def test_a_paused_job_hands_out_nothing_until_it_is_resumed(sim):
     run(sim)
     assert not [at for at, _, _ in sim.assigned if 2.7 < at < 12.4]
     assert len(sim.runs) == 10
+
+
+def test_copies_of_a_batch_go_around_a_task_that_kills_its_runner(sim):
+    pcs(sim, 2)
+    sim.world.chance.random = lambda: 0.5  # runners hold their outputs to the batch's end
+    job(sim, [0.001] * 200, habits={40: "crashes"}, options=Options(attempts=3))
+    carriers = []
+
+    def freeze_the_first_carrier(end, outgoing):
+        for each in outgoing:
+            if isinstance(each, Assign) and each.ticket.start < 40 < each.ticket.stop:
+                carriers.append(end.name)
+                sim.nodes[carriers[0]].frozen_until = 15
+
+    sim.on_send = freeze_the_first_carrier
+    run(sim)
+    assert len(carriers) == 2

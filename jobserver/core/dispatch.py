@@ -14,7 +14,7 @@ from idlegrid.intervals import Intervals, Span
 from idlegrid.package.manifest import Workload
 from jobserver.core import stragglers
 from jobserver.core.model import WORKLOADS, Batch, Job, Node, Pool, Queue, Send
-from jobserver.core.state import State, cost_of, may_start_fresh
+from jobserver.core.state import State, cost_of, may_start_fresh, troubled
 
 _BATCH_S = 0.025
 _SHORTEST_BATCH_S = 0.002
@@ -218,7 +218,10 @@ def _copy_stragglers(state: State, *, last_only: bool) -> None:
             if node is None and last_only:
                 node = _pick(state, queue, pools, True, avoided)
         if node:
-            _send(state, job, node, batch.left.first(), batch)
+            start, stop = batch.left.first()
+            # A task that kills its runner would take the others' outputs with it, each time.
+            stop = min(troubled(job, (start + 1, stop)), default=stop)
+            _send(state, job, node, (start, stop), batch)
         else:
             state.late[batch] = None
             misses += 1

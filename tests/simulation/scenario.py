@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgpack
 
-from idlegrid import asks
+from idlegrid import asks, disk
 from idlegrid.blobs import Blobs
 from idlegrid.messages import Ack, Assign, Report
 from idlegrid.package.manifest import Manifest, Options
@@ -51,7 +51,7 @@ class Grid:
 
     def __exit__(self, *_):
         self.database.close()
-        shutil.rmtree(self.folder)
+        disk.remove(self.folder)
 
     @property
     def state(self):

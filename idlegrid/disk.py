@@ -4,18 +4,30 @@ import contextlib
 import os
 import stat
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
+
+T = TypeVar("T")
+
+
+def _patiently(call: Callable[[], T], pauses_s: tuple[float, ...]) -> T:
+    for pause_s in pauses_s:
+        try:
+            return call()
+        except PermissionError:
+            time.sleep(pause_s)
+    return call()
 
 
 def replace(source: Path | str, target: Path | str) -> None:
     """Renames, waiting out a scanner that has just opened the new file."""
-    for pause_s in (0.01, 0.05, 0.2, 0.5, 1.0, 2.0):
-        try:
-            return os.replace(source, target)
-        except PermissionError:
-            time.sleep(pause_s)
-    os.replace(source, target)
+    _patiently(lambda: os.replace(source, target), (0.01, 0.05, 0.2, 0.5, 1.0, 2.0))
+
+
+def read(path: Path) -> bytes:
+    """For a file that another process may be replacing, which on Windows shuts readers out."""
+    return _patiently(path.read_bytes, (0.01, 0.05, 0.2, 0.5))
 
 
 def sync(file: IO[bytes]) -> None:

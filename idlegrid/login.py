@@ -35,7 +35,7 @@ def _path(home: Path, role: str) -> Path:
 
 def find(home: Path, role: str) -> Login | None:
     try:
-        return msgspec.json.decode(_path(home, role).read_bytes(), type=Login)
+        return msgspec.json.decode(disk.read(_path(home, role)), type=Login)
     except FileNotFoundError:
         return None
     except msgspec.DecodeError as error:

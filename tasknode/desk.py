@@ -86,18 +86,14 @@ def clear_status(desk: Path) -> None:
 
 def read_status(desk: Path) -> dict[str, Any] | None:
     """None unless the node that wrote it is still running."""
-    for _ in range(20):
-        try:
-            status: dict[str, Any] = json.loads((desk / "status.json").read_bytes())
-            # Another process may have the id by now. The start time moves when the clock is set.
-            process = psutil.Process(status["pid"])
-            same = abs(process.create_time() - status["started_at"]) < 60
-            return status if same and process.status() != psutil.STATUS_ZOMBIE else None
-        except PermissionError:  # on Windows, while the node replaces it
-            time.sleep(0.01)
-        except (OSError, ValueError, LookupError, TypeError, psutil.Error):
-            break
-    return None
+    try:
+        status: dict[str, Any] = json.loads(disk.read(desk / "status.json"))
+        # Another process may have the id by now. The start time moves when the clock is set.
+        process = psutil.Process(status["pid"])
+        same = abs(process.create_time() - status["started_at"]) < 60
+        return status if same and process.status() != psutil.STATUS_ZOMBIE else None
+    except (OSError, ValueError, LookupError, TypeError, psutil.Error):
+        return None
 
 
 def _names(desk: Path, prefix: str) -> list[str]:

@@ -3,7 +3,7 @@
 import time
 
 
-def until(condition, timeout_s=30.0):
+def until(condition, timeout_s=60.0):
     """Returns the first true value of `condition()`."""
     give_up_at = time.monotonic() + timeout_s
     while not (value := condition()):

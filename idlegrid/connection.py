@@ -220,12 +220,9 @@ class Connection:
                 self._background.close()
 
     def _read(self, now: float) -> None:
-        for _ in range(100):
-            if not self._link.readable():
-                return
+        for message in self._link.receive():
             self._waiting_since = None
-            for message in self._link.receive():
-                self._receive(message, now)
+            self._receive(message, now)
 
     def _receive(self, message: Message, now: float) -> None:
         match message:

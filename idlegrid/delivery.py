@@ -1,6 +1,7 @@
 """A job's way in and its result's way out, for the Python client and the HTTP gateway alike."""
 
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
@@ -84,6 +85,10 @@ class Delivery:
         self._folder: Path | None = None
         self._namesakes: Counter[str] = Counter()
         self._decoder = Decoder(self._read_blob, self._open if download_dir else FileRef.label)
+
+    @functools.cached_property
+    def _labeller(self) -> Decoder:
+        return Decoder(self._read_blob)
 
     def collect(
         self, first: asks.Ask[Progress], timeout_s: float | None, outbox: Outbox | None = None
@@ -179,7 +184,7 @@ class Delivery:
     def label(self, task: Value) -> Any:
         """A task, with its files as names."""
         try:
-            return Decoder(self._read_blob).value(task)
+            return self._labeller.value(task)
         except BadValue as error:
             return f"<{error}>"
 

@@ -1,21 +1,24 @@
 """A package's requirements: pinned once on the server, installed with uv wherever it runs."""
 
 import contextlib
-import hashlib
 import os
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from idlegrid import indexes, limits, system, units
+from idlegrid.blobs import hash_bytes, hash_file
 from idlegrid.drafts import drafted
 from idlegrid.errors import BadPackage
 from idlegrid.package.manifest import Manifest
 
 _OLDEST_PYTHON = "3.11"
+_REUSE_S = 600.0
+_locks: dict[tuple[Path, str], tuple[float, str]] = {}
 _installing: dict[Path, threading.Lock] = {}
 
 # Before Python 3.12, a thread can see this table half filled, and uv needs it to find its program.
@@ -27,6 +30,17 @@ def resolve(root: Path, package_dir: Path, manifest: Manifest) -> str:
     wanted = "".join(f"{line}\n" for line in manifest.requirements)
     if not wanted or "--hash" in wanted:
         return wanted  # lines with hashes are a lock already, and compiling would drop them
+    if not (_wheels(package_dir) or all("==" in line for line in manifest.requirements)):
+        return _compile(root, package_dir, manifest, wanted)
+    # Asking again could change little, so a change to the code alone does not wait for uv.
+    key, now = (root, _digest(wanted, package_dir)), time.monotonic()
+    for old in [each for each, (at, _) in list(_locks.items()) if now - at > _REUSE_S]:
+        _locks.pop(old, None)
+    found = _locks.get(key) or (now, _compile(root, package_dir, manifest, wanted))
+    return _locks.setdefault(key, found)[1]
+
+
+def _compile(root: Path, package_dir: Path, manifest: Manifest, wanted: str) -> str:
     sources = "".join(f"{line}\n" for line in manifest.requirements if line.startswith("-"))
     compile_ = ["compile", "--no-header", "--no-annotate"]
     everywhere = ["--universal", "--fork-strategy", "fewest", "--python-version", _OLDEST_PYTHON]
@@ -39,13 +53,8 @@ def resolve(root: Path, package_dir: Path, manifest: Manifest) -> str:
 
 def install(root: Path, lock: str, package_dir: Path) -> Path:
     """The folder under `root` that holds what `lock` names. Packages with one lock share it."""
-    key = hashlib.sha256(f"{sys.executable} {sys.version} {sysconfig.get_platform()}".encode())
-    key.update(lock.encode())
-    wheels = _wheels(package_dir)
-    for wheel in wheels:
-        with open(wheel, "rb") as file:
-            key.update(hashlib.file_digest(file, "sha256").digest())
-    target = root.absolute() / key.hexdigest()[:20]
+    python = f"{sys.executable} {sys.version} {sysconfig.get_platform()}"
+    target = root.absolute() / _digest(python + lock, package_dir)[:20]
     with _installing.setdefault(target, threading.Lock()):
         if not target.is_dir():
             with drafted(target) as draft:
@@ -57,6 +66,10 @@ def install(root: Path, lock: str, package_dir: Path) -> Path:
 
 class _Refused(BadPackage):
     """uv ran to its end, and said no."""
+
+
+def _digest(text: str, package_dir: Path) -> str:
+    return hash_bytes(" ".join([text, *map(hash_file, _wheels(package_dir))]).encode())
 
 
 def _wheels(package_dir: Path) -> list[Path]:

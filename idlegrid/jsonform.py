@@ -12,6 +12,7 @@ from typing import Any
 from idlegrid.errors import BadValue
 
 _HUGE = 10**4000  # Python refuses to write or read a number of many more digits
+_compact = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def dumps(value: object, *, indent: int | None = None) -> str:
@@ -45,7 +46,9 @@ def _mapping(value: dict[Any, Any]) -> Any:
 def as_text(value: object) -> str:
     """Where only text will do (a key, a cell, an argument): text as it is, the rest as JSON."""
     form = to_json(value)
-    return form if isinstance(form, str) else json.dumps(form, ensure_ascii=False)
+    if type(form) is int:
+        return str(form)
+    return form if isinstance(form, str) else _compact(form)
 
 
 def _rare(value: Any) -> Any:
@@ -55,7 +58,8 @@ def _rare(value: Any) -> Any:
             return value.astype(str).tolist()
         if value.dtype.char in "gG":  # long doubles, which tolist() leaves as they are
             value = value.astype(float if value.dtype.kind == "f" else complex)
-        return to_json(value.tolist())
+        is_plain = value.dtype.kind in "biuf" and numpy.isfinite(value).all()
+        return value.tolist() if is_plain else to_json(value.tolist())
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return _mapping(value._asdict())
     if isinstance(value, list | tuple | range):

@@ -21,6 +21,8 @@ from idlegrid.login import Login, join_address, split_address
 from idlegrid.messages import Message, Refusal
 
 PEER_ID_BYTES = 8
+# Reading more before answering would leave the sender of a file idle.
+FRAMES_PER_TURN, BYTES_PER_TURN = 256, 256 * limits.KB
 _HANDSHAKE_S = 10.0
 _STAGGER_S = 0.25
 _SILENCE_S = 8.0
@@ -100,15 +102,19 @@ class Link:
         return bool(self._live and self._live.dealer.get(EVENTS) & POLLIN)  # type: ignore[operator]
 
     def receive(self) -> list[Any]:
-        """The messages of one frame. Call it only when that is `readable`."""
-        assert self._live
-        frame = self._live.dealer.recv(DONTWAIT, copy=False)
-        self._unanswered_since = None
-        self._failed_rounds = 0
-        try:
-            return messages.unpack(frame.buffer)
-        except GridError as error:
-            return [Refusal.of(error)]
+        """One turn's share of the messages that have come."""
+        received, size = [], 0
+        for _ in range(FRAMES_PER_TURN):
+            if size > BYTES_PER_TURN or not (self._live and self.readable()):
+                break
+            frame = self._live.dealer.recv(DONTWAIT, copy=False)
+            size += len(frame)
+            self._unanswered_since, self._failed_rounds = None, 0
+            try:
+                received += messages.unpack(frame.buffer)
+            except GridError as error:
+                received.append(Refusal.of(error))
+        return received
 
     def tend(self, now: float) -> None:
         """Call it when a monitor is readable, a lookup has ended, or it is `due`."""

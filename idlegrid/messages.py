@@ -4,6 +4,7 @@ Unknown fields are ignored, so a field can be added without a new PROTOCOL numbe
 """
 
 import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Union
 
 import msgspec
@@ -15,6 +16,7 @@ from idlegrid.errors import BY_NAME, GridError, Incompatible, UsageError
 from idlegrid.package.manifest import Release, Workload
 
 PROTOCOL = 1
+_BULK_BYTES = 64 * limits.KB
 
 Short = Annotated[str, Meta(max_length=200)]
 Instant = Annotated[float, Meta(ge=-1, le=1e12)]  # on its sender's own clock
@@ -213,13 +215,21 @@ _decode_ask: Any = None
 _MALFORMED = (msgspec.DecodeError, ValueError, RecursionError)
 
 
-def pack(messages: list[Message]) -> list[bytes]:
-    """As few frames as the size limit allows."""
+def pack(messages: list[Message]) -> Iterator[bytes]:
+    """Few frames, but a large chunk ends one, so that it is encrypted while the next is made."""
+    start = 0
+    for stop, message in enumerate(messages, 1):
+        if stop == len(messages) or (type(message) is Chunk and len(message.data) > _BULK_BYTES):
+            yield from _frames(messages[start:stop])
+            start = stop
+
+
+def _frames(messages: list[Message]) -> list[bytes]:
     frame = encode((PROTOCOL, __version__, messages))
     if len(frame) <= limits.MESSAGE_BYTES or len(messages) == 1:
         return [frame]
     half = len(messages) // 2
-    return pack(messages[:half]) + pack(messages[half:])
+    return _frames(messages[:half]) + _frames(messages[half:])
 
 
 def unpack(frame: bytes | memoryview) -> list[Any]:

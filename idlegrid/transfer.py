@@ -1,5 +1,6 @@
 """Moves blobs in chunks: resumable, verified, and never so fast that other messages queue."""
 
+import hashlib
 import os
 import shutil
 from collections import deque
@@ -16,7 +17,8 @@ from idlegrid.messages import Chunk, Message, NoBlob, Want
 _FIRST_BYTES = 32 * limits.KB  # small, so that many small files can be on their way at once
 _CHUNK_BYTES = 512 * limits.KB
 _MOST_WINDOW = 16 * limits.MB
-_QUEUEING_S = 0.02  # the delay that a transfer may add to other messages
+_QUEUEING_S = 0.015  # the delay that a transfer may add to other messages
+_SYNC_BYTES = 8 * limits.MB  # a commit on the same disk can have to wait for all that is unsynced
 _STALL_S = 10.0
 _MOST_VERIFYING = 8
 _CHECKS_PER_TURN = 500
@@ -53,6 +55,9 @@ class _Download:
     resumed: bool
     total: int | None = None
     verifying: bool = False
+    syncing: bool = False
+    synced: int = 0
+    digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)  # unless it was resumed
     needs: set[Hashable] = field(default_factory=set)
 
 
@@ -180,7 +185,7 @@ class Fetcher:
 
     def _pace(self, took_s: float, size: int) -> None:
         self._quickest_s = min(self._quickest_s, took_s)
-        step = size if took_s < self._quickest_s * 1.25 + _QUEUEING_S else -size // 2
+        step = size if took_s < self._quickest_s * 1.25 + _QUEUEING_S else -size
         self._window = min(max(self._window + step, 4 * _FIRST_BYTES), _MOST_WINDOW)
 
     def _write(self, chunk: Chunk, download: _Download, size: int) -> None:
@@ -198,17 +203,36 @@ class Fetcher:
                 raise OSError(f"there is no room on the disk for {units.format_size(total)}")
         if len(chunk.data) == total:
             return self._keep_whole(name, download, chunk.data)
-        if _size(part) < chunk.offset:  # another fetcher has finished it, or it was evicted
+        if _size(part) != chunk.offset:  # another fetcher is at it, or it was evicted
             return self._requeue(name, self._forget(name))
-        with open(part, "r+b" if os.path.exists(part) else "wb") as file:
-            file.seek(chunk.offset)
+        with open(part, "ab") as file:
             file.write(chunk.data)
+        download.digest.update(chunk.data)
         download.received += len(chunk.data)
         self.received_bytes += len(chunk.data)
-        if download.received >= total:
-            self._verify(name, download)
-        elif first:
+        self._go_on(name, download)
+        if first and download.received < total:
             self._requeue(name, download)
+
+    def _go_on(self, name: str, download: _Download) -> None:
+        part = self._part(name)
+
+        def sync() -> None:
+            with open(part, "r+b") as file:
+                disk.sync(file)
+
+        def synced(_: Exception | None) -> None:  # the last sync reports any trouble
+            download.syncing = False
+            if self._downloads.get(name) is download:
+                self._go_on(name, download)
+
+        if download.syncing:
+            return
+        if download.received == download.total:
+            self._verify(name, download)
+        elif download.received - download.synced >= _SYNC_BYTES:
+            download.syncing, download.synced = True, download.received
+            self._background.run(sync, synced)
 
     def _keep_whole(self, name: str, download: _Download, data: bytes) -> None:
         """Small files are stored in groups, without the steps that let a large one resume."""
@@ -253,7 +277,8 @@ class Fetcher:
 
         def check() -> bool:
             try:
-                if right := hash_file(draft) == name.removesuffix(TREE):
+                found = hash_file(draft) if download.resumed else download.digest.hexdigest()
+                if right := found == name.removesuffix(TREE):
                     self._blobs.adopt({name: draft})
                 return right
             finally:

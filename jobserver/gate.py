@@ -10,14 +10,20 @@ import zmq
 
 from idlegrid import limits, messages
 from idlegrid.errors import GridError, UsageError
-from idlegrid.link import DONTWAIT, EVENTS, PEER_ID_BYTES, POLLIN, Socket
+from idlegrid.link import (
+    BYTES_PER_TURN,
+    DONTWAIT,
+    EVENTS,
+    FRAMES_PER_TURN,
+    PEER_ID_BYTES,
+    POLLIN,
+    Socket,
+)
 from idlegrid.login import join_address, split_address
 from idlegrid.messages import Message, Refusal
 from jobserver.peers import Peer, Peers
 
 _MORE = int(zmq.SNDMORE) | DONTWAIT
-_FRAMES_PER_TURN = 256
-_BYTES_PER_TURN = 8 * limits.MB
 _ANY = ("0.0.0.0", "::", "*")
 
 
@@ -74,7 +80,7 @@ class Gate:
 
     def read(self, receive: Callable[[Peer, list[Any]], None]) -> None:
         router, size = self.router, 0
-        for _ in range(_FRAMES_PER_TURN):
+        for _ in range(FRAMES_PER_TURN):
             route = router.recv(DONTWAIT)
             frame = router.recv(DONTWAIT, copy=False)
             whole = not frame.more
@@ -91,7 +97,7 @@ class Gate:
                 if peer.route == route:  # else it is late, from a connection since replaced
                     receive(peer, received)
             size += len(frame)
-            if size > _BYTES_PER_TURN or not router.get(EVENTS) & POLLIN:  # type: ignore[operator]
+            if size > BYTES_PER_TURN or not router.get(EVENTS) & POLLIN:  # type: ignore[operator]
                 return
 
     def _peer(self, route: bytes, frame: zmq.Frame) -> Peer:

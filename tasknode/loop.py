@@ -153,26 +153,23 @@ class _Node:
         self._session.rejoin()
 
     def _read(self) -> None:
-        for _ in range(64):
-            if not self._link.readable():
-                return
-            for message in self._link.receive():
-                match message:
-                    case Chunk() | NoBlob():
-                        self._fetcher.receive(message, self._now)
-                        self._cache.has_grown = True
-                    case Want():
-                        source = self._blobs.path(message.name)
-                        self._session.outbox.append(transfer.serve(message, source))
-                    case Description():
-                        self._cache.prepare(message.release, self._now)
-                    case Refusal():
-                        self._report(message.error())
-                    case Welcome() if not self._session.welcomed:
-                        self._core.receive(message, self._now)
-                        self._welcomed(message)
-                    case _:
-                        self._core.receive(message, self._now)
+        for message in self._link.receive():
+            match message:
+                case Chunk() | NoBlob():
+                    self._fetcher.receive(message, self._now)
+                    self._cache.has_grown = True
+                case Want():
+                    source = self._blobs.path(message.name)
+                    self._session.outbox.append(transfer.serve(message, source))
+                case Description():
+                    self._cache.prepare(message.release, self._now)
+                case Refusal():
+                    self._report(message.error())
+                case Welcome() if not self._session.welcomed:
+                    self._core.receive(message, self._now)
+                    self._welcomed(message)
+                case _:
+                    self._core.receive(message, self._now)
 
     def _welcomed(self, welcome: Welcome) -> None:
         logging.info("Working for %s as %s", self._link.address, welcome.name)

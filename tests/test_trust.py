@@ -43,7 +43,7 @@ class Wire:
         self.context.destroy(linger=0)
 
     def send(self, *outgoing):
-        self.socket.send(messages.pack(list(outgoing))[0])
+        self.socket.send(next(messages.pack(list(outgoing))))
 
     def expect(self, kind):
         while not (found := [each for each in self.unread if isinstance(each, kind)]):

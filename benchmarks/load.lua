@@ -1,5 +1,6 @@
 -- Run with one connection per thread, so that each reply can be timed and judged by itself.
 -- Prints a line per reply: status, seconds taken, and how often a marker stands in its body.
+-- A request with no good reply also gets a line with the time at which it was sent.
 
 local ffi = require("ffi")
 ffi.cdef [[
@@ -20,7 +21,7 @@ function setup(thread)
 end
 
 local bodies = {}
-local stride, period, once, marker, due, sent_at
+local stride, period, once, marker, due, sent_at, failing
 
 function init(args)
   for line in io.lines(args[1]) do bodies[#bodies + 1] = line end
@@ -37,11 +38,13 @@ end
 
 function request()
   if once then wrk.headers["Idempotency-Key"] = tostring(position) end
-  sent_at = now()
+  if failing then io.write(string.format("failed %.6f\n", sent_at)) end
+  sent_at, failing = now(), true
   return wrk.format(nil, nil, nil, bodies[(position - 1) % #bodies + 1])
 end
 
 function response(status, _, body)
+  failing = status >= 300
   local _, marks = body:gsub(marker, "")
   io.write(string.format("reply %d %.6f %d\n", status, now() - sent_at, marks))
   if once and status >= 300 then

@@ -55,6 +55,7 @@ class Load:
         self.replies = [
             Reply(int(status), float(took), int(marks)) for status, took, marks in lines
         ]
+        self.failed_at = [float(at) for at in re.findall(r"failed (\S+)", log)]  # time.monotonic()
         self.broken = int(re.search(r"broken (\d+)", log)[1])  # connections, with no reply
 
     def count(self, status):

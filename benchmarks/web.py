@@ -133,13 +133,16 @@ def failover(quick):
         ):
             time.sleep(seconds)
             first.server.kill()
+            until(lambda: not services.listens(int(first.url.rpartition(":")[2])))
+            gone_at = time.monotonic()
             before = load.count(200)
             time.sleep(seconds)
             after = load.count(200) - before
     yield figure("calls before the kill", before)
     yield figure("calls after it", after)
-    # The balancer keeps the servers level, so at most half, rounded up, are in flight on one.
-    yield figure("calls that failed", load.errors, at_most=connections // 2 + 1)
+    yield figure("calls that failed", load.errors, at_most=connections)
+    late = sum(at > gone_at for at in load.failed_at)
+    yield figure("  sent after its port had closed", late, at_most=0)
 
 
 def _ballots(count):

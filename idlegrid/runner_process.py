@@ -99,8 +99,8 @@ class RunnerProcess:
     def has_unsent(self) -> bool:
         return bool(self._unsent)
 
-    def send(self, note: Note) -> None:
-        self._unsent.append(memoryview(protocol.frame(note)))
+    def send(self, *notes: Note) -> None:
+        self._unsent.append(memoryview(protocol.frame(*notes)))
         self.flush()
 
     def flush(self) -> None:

@@ -17,7 +17,7 @@ from idlegrid.messages import Chunk, Message, NoBlob, Want
 _FIRST_BYTES = 32 * limits.KB  # small, so that many small files can be on their way at once
 _CHUNK_BYTES = 512 * limits.KB
 _MOST_WINDOW = 16 * limits.MB
-_QUEUEING_S = 0.015  # the delay that a transfer may add to other messages
+_QUEUEING_S = 0.01  # the delay that a transfer may add to other messages
 _SYNC_BYTES = 8 * limits.MB  # a commit on the same disk can have to wait for all that is unsynced
 _STALL_S = 10.0
 _MOST_VERIFYING = 8

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from idlegrid import environments, limits, runner_process, units
+from idlegrid import environments, limits, runner_process, system, units
 from idlegrid.background import Background
 from idlegrid.blobs import Blobs
 from idlegrid.package.manifest import Release
@@ -17,9 +17,11 @@ from idlegrid.poller import Poller
 from idlegrid.runner import protocol
 from idlegrid.runner.protocol import Failed, Note, Ready
 from idlegrid.runner_process import Installed, RunnerProcess
+from jobserver.stage_line import Line
 from jobserver.staging import Stage
 
 _SLOW_S = 0.02  # a call that takes longer must not hold up those behind it
+_BUSY_RUNNERS = system.usable_cores()
 _LASTING_S = 1.0
 _CANCEL_GRACE_S = 0.25
 _QUIT_S = 5.0
@@ -30,13 +32,18 @@ _PLAIN = ""  # the group that runs no package code, and so serves every package 
 @dataclass(eq=False)
 class _Runner:
     handle: RunnerProcess
+    line: Line
     group: "_Group"
     since: float
+    given_at: float = 0.0  # when its line was last empty
     ready: bool = False
     quitting: bool = False
     lasting: bool = False
-    stage: Stage | None = None
     closed_at: float | None = None
+
+    @property
+    def stage(self) -> Stage | None:
+        return self.line.stages[0] if self.line.stages else None
 
 
 @dataclass(eq=False)
@@ -44,6 +51,7 @@ class _Group:
     key: str
     installed: Installed | None = None
     installing: bool = False
+    ready_at: float = 0.0  # when its newest runner was
     waiting: deque[Stage] = field(default_factory=deque)
     runners: list[_Runner] = field(default_factory=list)
 
@@ -91,6 +99,7 @@ class StageRunners:
     def start(self, stage: Stage) -> None:
         key = _key(stage.release)
         group = self._groups.get(key) or self._groups.setdefault(key, _Group(key))
+        stage.queued_at = self.now
         group.waiting.append(stage)
         self._backlogged[group] = None
 
@@ -112,24 +121,44 @@ class StageRunners:
         """Hands waiting calls to runners, and says when to call it again at the latest."""
         for group in list(self._backlogged):
             self._serve(group)
-            if not group.waiting:
+            if not group.waiting and all(each.line.waiting_since is None for each in group.runners):
                 self._backlogged.pop(group, None)
         return self.now + _SLOW_S if self._backlogged else float("inf")
 
     def _serve(self, group: _Group) -> None:
-        while group.waiting:
-            stage = group.waiting[0]
-            ready = [each for each in group.runners if each.ready and not each.quitting]
-            idle = next((each for each in ready if each.stage is None), None)
+        ready = [each for each in group.runners if each.ready and not each.quitting]
+        for runner in ready:
+            since = runner.line.waiting_since
+            if since is not None and self.now - max(since, runner.given_at) >= _SLOW_S:
+                self._requeue(group, runner.line.take_back())
+        free = [each for each in ready if each.stage is None or self.now - each.since < _SLOW_S]
+        free.sort(key=lambda each: len(each.line.stages))
+        for left, runner in zip(range(len(free), 0, -1), free, strict=True):
+            share = min(-(-len(group.waiting) // left), runner.line.room)
+            if stages := self._take(group, share):
+                if runner.stage is None:
+                    runner.since, runner.given_at, runner.lasting = self.now, self.now, False
+                runner.line.give(stages)
+        while group.waiting and group.waiting[0].cancelled:
+            group.waiting.popleft()
+        if group.waiting:
+            self._grow(group, group.waiting[0].release)
+
+    def _take(self, group: _Group, count: int) -> list[Stage]:
+        taken: list[Stage] = []
+        while group.waiting and len(taken) < count:
+            stage = group.waiting.popleft()
             if stage.cancelled:
-                group.waiting.popleft()
-            elif stage.order is None and ready:
-                group.waiting.popleft().hear(Ready(asynchronous=False))
-            elif stage.order and idle:
-                idle.stage, idle.since, idle.lasting = group.waiting.popleft(), self.now, False
-                idle.handle.send(stage.order())
+                continue
+            if stage.order:
+                taken.append(stage)
             else:
-                return self._grow(group, stage.release)
+                stage.hear(Ready(asynchronous=False))
+        return taken
+
+    def _requeue(self, group: _Group, stages: list[Stage]) -> None:
+        group.waiting.extendleft(reversed(stages))
+        self._backlogged[group] = None
 
     def _grow(self, group: _Group, release: Release) -> None:
         working = [each for each in group.runners if not each.quitting]
@@ -137,9 +166,11 @@ class StageRunners:
             return
         if working:
             in_all = sum(len(each.runners) for each in self._groups.values())
-            if in_all >= limits.STAGE_RUNNERS or any(
-                self.now - each.since < _SLOW_S for each in working
-            ):
+            held_up = all(self.now - each.since >= _SLOW_S for each in working)
+            # Quick calls that queue get more runners too, but only so many as can be kept busy.
+            queued_at = max(group.waiting[0].queued_at, group.ready_at)
+            queueing = self.now - queued_at >= _SLOW_S and len(working) < _BUSY_RUNNERS
+            if in_all >= limits.STAGE_RUNNERS or not (held_up or queueing):
                 return
         if group.installed or group.key == _PLAIN:
             return self._spawn(group)
@@ -162,7 +193,7 @@ class StageRunners:
             )
         except OSError as error:
             return self._fail_waiting(group, f"A runner could not start on the server: {error}")
-        runner = _Runner(handle, group, self.now)
+        runner = _Runner(handle, Line(handle), group, self.now)
         group.runners.append(runner)
         self._poller.add_runner(handle, partial(self._listen, runner))
 
@@ -180,17 +211,18 @@ class StageRunners:
             runner.closed_at, runner.quitting = self.now, True
 
     def _hear(self, runner: _Runner, note: Note) -> None:
-        stage = runner.stage
         if isinstance(note, Ready):
-            runner.ready, runner.since = True, self.now
+            runner.ready, runner.since, runner.group.ready_at = True, self.now, self.now
         elif isinstance(note, Failed) and not runner.ready:
             self._kill(runner)
             self._fail_waiting(runner.group, note.error)
-        elif stage:
-            going_on = isinstance(note, protocol.Read | protocol.Printed)
-            if not (going_on or (isinstance(note, protocol.Tasks) and not note.last)):
-                runner.stage, runner.since = None, self.now
-            if not stage.cancelled and (answer := stage.hear(note)):
+        elif runner.stage:
+            stage = runner.line.note(note)
+            if stage is not runner.stage:
+                runner.since, runner.lasting = self.now, False
+            if isinstance(note, protocol.Skipped):
+                self._requeue(runner.group, [stage])
+            elif not stage.cancelled and (answer := stage.hear(note)):
                 runner.handle.send(answer)
 
     def tick(self, warm: list[Release]) -> None:
@@ -253,6 +285,7 @@ class StageRunners:
 
     def _kill(self, runner: _Runner) -> None:
         runner.group.runners.remove(runner)
+        self._requeue(runner.group, list(runner.line.stages)[1:])
         self._poller.remove(runner.handle.fileno)
         runner.handle.close(self._background)
 
@@ -262,8 +295,8 @@ class StageRunners:
         for group in self._groups.values():
             group.waiting.clear()
             for runner in group.runners:
-                if runner.stage:
-                    runner.stage.cancelled = True
+                for stage in runner.line.stages:
+                    stage.cancelled = True
 
     def close(self) -> None:
         """Idle runners get a moment to call `free`."""

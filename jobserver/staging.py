@@ -29,6 +29,7 @@ class Stage:
     cut_off: Callable[[str], None] | None = None  # its runner died; None makes that a failure
     lasting: Callable[[], None] = lambda: None  # it has run for a while
     cancelled: bool = False
+    queued_at: float = 0.0
 
 
 class StagePool(Protocol):

@@ -299,6 +299,26 @@ def test_a_slow_reduce_does_not_hold_up_another_job_of_its_package(shared, grid,
     assert slow.result() == "reduced"
 
 
+@pytest.mark.parametrize("trouble", ["time.sleep(0.01)", "os._exit(1)"], ids=["slow", "deadly"])
+def test_splits_in_line_behind_a_bad_one_go_on_and_run_once(shared, grid, tmp_path, trouble):
+    package = shared.package(f"""
+        import os, time
+        while not os.path.exists({str(tmp_path / "queued")!r}):
+            time.sleep(0.01)
+        def split(path):
+            while path is None:
+                {trouble}
+            os.mkdir(path)  # fails the second time
+            return [1]
+        def map(task): return task
+    """)
+    bad = grid.submit(package, None)
+    others = [grid.submit(package, str(tmp_path / str(n))) for n in range(10)]
+    (tmp_path / "queued").touch()
+    assert [job.result() for job in others] == [[1]] * 10
+    bad.cancel()
+
+
 def test_running_jobs_keep_their_version_and_secrets_stay_out_of_logs_and_disks(
     shared, grid, tmp_path
 ):

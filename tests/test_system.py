@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -189,6 +190,10 @@ def test_idle_priority_reaches_descendants(contain, tmp_path):
         if sys.platform == "linux":
             assert os.sched_getscheduler(process.pid) == os.SCHED_IDLE
             assert process.ionice().ioclass == psutil.IOPRIO_CLASS_IDLE
+    session = Path(f"/proc/{tree.pid}/autogroup")
+    if sys.platform == "linux" and session.exists():
+        until(lambda: session.read_text().endswith("nice 19\n"))
+        assert Path("/proc/self/autogroup").read_text() != session.read_text()
 
 
 def test_memory_counts_descendants(contain):

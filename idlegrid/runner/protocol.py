@@ -113,22 +113,29 @@ class Rejected(Note):
     index: int
 
 
+class Skipped(Note):
+    """The server had taken this `split` or `reduce` back."""
+
+
 ToRunner = Start | Run | Cancel | Split | Page | Reduce | Quit
-FromRunner = Ready | Failed | Ran | Printed | Tasks | Read | Reduced | Rejected
+FromRunner = Ready | Failed | Ran | Printed | Tasks | Read | Reduced | Rejected | Skipped
 
 HEADER_BYTES = 4
 _encode_into = msgspec.msgpack.Encoder().encode_into
 
 
-def frame(note: Note) -> bytearray:
-    framed = bytearray(HEADER_BYTES)
-    _encode_into(note, framed, HEADER_BYTES)
-    framed[:HEADER_BYTES] = (len(framed) - HEADER_BYTES).to_bytes(HEADER_BYTES)
+def frame(*notes: Note) -> bytearray:
+    framed = bytearray()
+    for note in notes:
+        body = len(framed) + HEADER_BYTES
+        _encode_into(note, framed, body)
+        framed[body - HEADER_BYTES : body] = (len(framed) - body).to_bytes(HEADER_BYTES)
     return framed
 
 
 # The board has four numbers for each lane, which is a worker thread or a coroutine. They let the
-# node blame, time out and take back tasks while the runner is stuck or dead.
+# node blame, time out and take back tasks while the runner is stuck or dead. On the server,
+# calls are numbered from 0 in place of tasks.
 INDEX = 0  # the task it is on; IDLE between batches
 STARTED = 1  # that task's perf_counter(); 0 during `init`
 LIMIT = 2  # written by the node: start no task from this index on

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -16,13 +17,17 @@ from idlegrid.runner import printing
 from idlegrid.runner.lane import Bench, Workshop
 from idlegrid.runner.program import Program, describe, wait_for
 from idlegrid.runner.protocol import (
+    INDEX,
+    LIMIT,
     Failed,
     Note,
     Page,
+    Quit,
     Read,
     Reduce,
     Reduced,
     Rejected,
+    Skipped,
     Split,
     Tasks,
 )
@@ -43,9 +48,18 @@ class Stages(Bench):
         self._program = program
         self._receive = receive
         self._initialised = False
+        self._orders: deque[Split | Reduce] = deque()
+        self._numbers = itertools.count()
         self._by_name = Decoder(shop.blobs.read, lambda ref: ref)
 
     def take(self, order: Split | Reduce) -> None:
+        self._orders.append(order)
+        while self._orders:
+            order, number = self._orders.popleft(), next(self._numbers)
+            self.shop.board[INDEX] = number  # before the limit is read, as in a lane
+            self.shop.send(self._run(order) if number < self.shop.board[LIMIT] else Skipped())
+
+    def _run(self, order: Split | Reduce) -> Note:
         printing.current.set(self.log)
         self.shop.capture.active[self.log] = None
         self.context.job_id = order.job
@@ -58,7 +72,7 @@ class Stages(Bench):
             answer = Failed(describe(error, self.context))
         self.tidy()
         self.context._readers, self.context._read, self.context.complete = {}, {}, None
-        self.shop.send(answer)
+        return answer
 
     def quit(self) -> None:
         if self._program and self._initialised:
@@ -115,7 +129,11 @@ class Stages(Bench):
 
     def _read(self, what: Literal["outputs", "tasks", "failures"], start: int) -> Page:
         self.shop.send(Read(what, start))
-        return self._receive()  # type: ignore[no-any-return]
+        while not isinstance(note := self._receive(), Page):
+            if isinstance(note, Quit):
+                raise ConnectionError("The server has gone.")
+            self._orders.append(note)
+        return note
 
     def _reduce(self, order: Reduce) -> Reduced:
         context = self.context

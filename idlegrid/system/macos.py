@@ -10,5 +10,9 @@ def children(pid: int) -> list[int]:
         return []
 
 
+def wants_own_session() -> bool:
+    return False
+
+
 def yield_to_others(pid: int) -> None:
     """`nice` has to do: the background class would keep tasks off the fast cores altogether."""

@@ -15,9 +15,9 @@ import psutil
 assert sys.platform != "win32"
 
 if sys.platform == "darwin":
-    from idlegrid.system.macos import children, yield_to_others
+    from idlegrid.system.macos import children, wants_own_session, yield_to_others
 else:
-    from idlegrid.system.linux import children, yield_to_others
+    from idlegrid.system.linux import children, wants_own_session, yield_to_others
 
 # The pipe ends when this process does, whatever ends it. The last line read names what to kill.
 _WATCHDOG = 'trap "" HUP INT TERM; while read -r line; do ids=$line; done; kill -s KILL -- $ids'
@@ -42,9 +42,11 @@ class Tree:
             process_group=0,
         )
         shared = [share.fileno()] if share else []
+        options |= (
+            {"start_new_session": True} if idle and wants_own_session() else {"process_group": 0}
+        )
         try:
-            # Not a new session: Linux would give that a share of the CPU, whatever its priority.
-            self.child = subprocess.Popen(argv, pass_fds=shared, process_group=0, **options)
+            self.child = subprocess.Popen(argv, pass_fds=shared, **options)
         except BaseException:
             self._dismiss_watchdog()
             raise

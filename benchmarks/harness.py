@@ -60,10 +60,10 @@ def main(description, *cases):
 
 
 @contextlib.contextmanager
-def grid(*nodes, slots=1, **server):
+def grid(*nodes, slots=1, flags=(), **server):
     """A running cluster in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="idlegrid-") as root, Cluster(root) as cluster:
-        cluster.start_server(**server)
+        cluster.start_server(*flags, **server)
         cluster.start_nodes(*nodes, slots=slots)
         yield cluster
 

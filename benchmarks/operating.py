@@ -62,9 +62,26 @@ def commands(quick):
             yield figure(label.replace(oldest[:8], "PREFIX"), seconds, "s", at_most=0.3)
 
 
+def retention(quick):
+    """The server's folder under calls as fast as they come, with --keep-size 30MB."""
+    with site("one", flags=("--keep-size", "30MB")) as cluster:
+        deploy_doubling(cluster)
+        sizes_mb = []
+        with doubling(cluster.url) as load:
+            for _ in range(4):
+                time.sleep(3 if quick else 25)
+                files = (cluster.home / "server").glob("grid.db*")
+                sizes_mb.append(sum(file.stat().st_size for file in files) / 2**20)
+        yield figure("jobs", counters(cluster)["jobs_done"])
+    yield figure("calls", load.per_second, "/s")
+    for quarter, size_mb in enumerate(sizes_mb, 1):
+        yield figure(f"database and its log after quarter {quarter}", size_mb, "MB")
+    yield figure("growth in the last", 100 * (sizes_mb[3] / sizes_mb[2] - 1), "%", at_most=5)
+
+
 def _time(cluster, words):
     return timed(cluster.run, "adminclient", *words.split(), check=True)[0]
 
 
 if __name__ == "__main__":
-    main(__doc__, dashboard, commands)
+    main(__doc__, dashboard, commands, retention)

@@ -16,8 +16,8 @@ SIX = '"result": ?6[,}]'
 
 
 @contextlib.contextmanager
-def site(*nodes):
-    with grid(*nodes, http=True) as cluster:
+def site(*nodes, flags=()):
+    with grid(*nodes, flags=flags, http=True) as cluster:
         packages = ["double", "prices", "stalls", "steady", "votes"]
         cluster.ask(asks.CreateToken("benchmark", packages, TOKEN))
         yield cluster

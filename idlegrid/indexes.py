@@ -28,6 +28,8 @@ def settings_for_uv(*, has_index: bool) -> tuple[list[str], dict[str, str]]:
     for setting, (variable, separator) in _VARIABLES.items():
         if pip.get(setting):
             variables.setdefault(variable, separator.join(pip[setting].split()))
+    if pip.get("extra-index-url"):  # as pip does; uv alone would stop at the first index
+        variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
     # Offices inspect TLS with a certificate that only the system's store has.
     variables.setdefault("UV_SYSTEM_CERTS", "true")
     no_index = configparser.ConfigParser.BOOLEAN_STATES.get(pip.get("no-index", "").lower())

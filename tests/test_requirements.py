@@ -76,6 +76,15 @@ def test_hashes_are_kept_and_enforced(tmp_path):
         environments.install(tmp_path / "root", resolve(package), package)
 
 
+def test_a_version_that_pips_extra_index_lacks_comes_from_the_main_one(tmp_path, monkeypatch):
+    for variable, version in (("PIP_EXTRA_INDEX_URL", "1.0"), ("PIP_INDEX_URL", "2.0")):
+        made = wheel(tmp_path / version / "top", "top", version)
+        folder(made.parent, {"index.html": f'<a href="{made.name}">{made.name}</a>'})
+        monkeypatch.setenv(variable, (tmp_path / version).as_uri())
+    package = folder(tmp_path / "p", {"job.py": MAP, "requirements.txt": "top>1"})
+    assert resolve(package) == "top==2.0\n"
+
+
 def test_the_index_in_pips_settings_is_used_and_its_login_stays_out_of_the_lock(
     tmp_path, monkeypatch
 ):

@@ -181,7 +181,7 @@ class Fetcher:
         try:
             self._write(message, download, size)
         except OSError as error:
-            self._fail(name, Busy(f"A file could not be stored: {error.strerror or error}."))
+            self._fail(name, _not_stored(error))
 
     def _pace(self, took_s: float, size: int) -> None:
         self._quickest_s = min(self._quickest_s, took_s)
@@ -258,7 +258,7 @@ class Fetcher:
             self._verifying -= 1
             for name in names:
                 if isinstance(answer, Exception):
-                    self._fail(name, Busy(f"A file could not be stored: {answer}"))
+                    self._fail(name, _not_stored(answer))
                 else:
                     self._verified(name, answer)
 
@@ -273,7 +273,12 @@ class Fetcher:
 
     def _verify(self, name: str, download: _Download) -> None:
         draft = self._blobs.new_draft()
-        disk.replace(self._part(name), draft)
+        try:
+            disk.replace(self._part(name), draft)
+        except FileNotFoundError:  # another fetcher has finished it
+            return self._requeue(name, self._forget(name))
+        except OSError as error:
+            return self._fail(name, _not_stored(error))
 
         def check() -> bool:
             try:
@@ -308,6 +313,10 @@ class Fetcher:
         self._turns.pop(key, None)
         if need := self._needs.pop(key, None):
             need.then(error)
+
+
+def _not_stored(error: Exception) -> Busy:
+    return Busy(f"A file could not be stored: {getattr(error, 'strerror', None) or error}.")
 
 
 def _size(path: str) -> int:

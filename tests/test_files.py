@@ -144,6 +144,21 @@ def test_a_transfer_survives_lost_chunks_and_a_bad_beginning(tmp_path):
     assert blobs.read(hash_bytes(content)) == content
 
 
+def test_two_fetchers_of_one_file_cannot_spoil_it(tmp_path):
+    content, blobs = os.urandom(20_000_000), Blobs(tmp_path)
+    name, wants, ended = hash_bytes(content), [], []
+    honest = transfer.Fetcher(blobs, wants.append, Inline())
+    honest.need(1, [name], ended.append)
+    for step in range(10**4):
+        honest.pump(step / 1000)
+        if wants:
+            honest.receive(transfer.serve(wants.pop(0), content), step / 1000)
+        if step == 20:
+            fetch(blobs, name, bytes(len(content)), chunks=2)
+    assert ended == [None]
+    assert blobs.read(name) == content
+
+
 def test_a_file_that_does_not_match_its_hash_is_refused(tmp_path):
     blobs = Blobs(tmp_path)
     [error], _ = fetch(blobs, hash_bytes(b"right"), b"wrong")

@@ -1,6 +1,7 @@
 """Real servers and nodes, as separate processes on loopback, for tests and benchmarks."""
 
 import contextlib
+import itertools
 import os
 import socket
 import subprocess
@@ -16,10 +17,16 @@ from idlegrid.errors import Unreachable
 from jobowner import Client
 from tests.waiting import until
 
+# Below the ports that the system hands out, and a range for each worker, so that nothing else
+# takes one before its server has started.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}").removeprefix("gw")) % 20
+_PORTS = itertools.cycle(range(11_000 + 1000 * _WORKER, 12_000 + 1000 * _WORKER))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Daemon:

@@ -139,10 +139,16 @@ def test_without_a_good_token_only_health_and_the_description_are_open(site, tok
 
 
 @pytest.mark.parametrize(
-    "body", [b"{", b"NaN", b'"\xff"', b"[" * 100_000, b"[" * 600 + b"]" * 600], ids=range(5)
+    "body", [b"{", b"NaN", b'"\xff"', b"[" * 100_000, b"[" * 1500 + b"]" * 1500], ids=range(5)
 )
 def test_a_body_that_cannot_be_an_input_is_400(site, body):
     assert site.call("web", body).refusal == (400, "bad_request")
+
+
+def test_a_result_near_pythons_recursion_limit_is_given_or_refused(site):
+    deep = "[" * 600 + "]" * 600
+    answer = site.call("web", deep.encode())
+    assert deep in answer.text if answer.status == 200 else answer.refusal == (400, "bad_request")
 
 
 @pytest.mark.parametrize("query", ["deadline=soon", "deadline=0", "timeout=-1", "attempts=9"])

@@ -207,7 +207,8 @@ class Fetcher:
             return self._requeue(name, self._forget(name))
         with open(part, "ab") as file:
             file.write(chunk.data)
-        download.digest.update(chunk.data)
+        if not download.resumed:
+            download.digest.update(chunk.data)
         download.received += len(chunk.data)
         self.received_bytes += len(chunk.data)
         self._go_on(name, download)

@@ -86,9 +86,10 @@ class Retention:
 
     def _remove(self) -> bool:
         ledger, now = self._ledger, self._trusted_now()
+        giving_way = self._kinds_giving_way()
         for keep, least_age_s in _LEAST_AGE_S.items():
             age_s = self._keeping.age_s
-            if self._must_make_room(keep):
+            if keep in giving_way:
                 age_s = min(least_age_s, age_s)
             # One at a time, so that no more go than have to.
             job = ledger.jobs.oldest_ended(keep, now - age_s)
@@ -97,13 +98,13 @@ class Retention:
                 return True
         return False
 
-    def _must_make_room(self, keep: int) -> bool:
+    def _kinds_giving_way(self) -> tuple[int, ...]:
         now = self._ledger.state.now
         if self._ledger.stored_bytes() <= self._keeping.size_bytes:
             self._had_room_at = now
             # Another program may have filled the disk, and no result is given up for that.
-            return keep != PRECIOUS and self._service.catalog.short_of_disk
-        return keep == EXPENDABLE or now - self._had_room_at > _PATIENCE_S
+            return (EXPENDABLE, ORDINARY) if self._service.catalog.short_of_disk else ()
+        return tuple(_LEAST_AGE_S) if now - self._had_room_at > _PATIENCE_S else (EXPENDABLE,)
 
     def _step_sweep(self) -> bool:
         if self._sweep is not None and next(self._sweep, self) is self:

@@ -30,7 +30,8 @@ def resolve(root: Path, package_dir: Path, manifest: Manifest) -> str:
     wanted = "".join(f"{line}\n" for line in manifest.requirements)
     if not wanted or "--hash" in wanted:
         return wanted  # lines with hashes are a lock already, and compiling would drop them
-    if not (_wheels(package_dir) or all("==" in line for line in manifest.requirements)):
+    is_pinned = all("==" in line.partition(";")[0] for line in manifest.requirements)
+    if not (is_pinned or _wheels(package_dir)):
         return _compile(root, package_dir, manifest, wanted)
     # Asking again could change little, so a change to the code alone does not wait for uv.
     key, now = (root, _digest(wanted, package_dir)), time.monotonic()

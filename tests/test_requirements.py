@@ -85,6 +85,15 @@ def test_a_version_that_pips_extra_index_lacks_comes_from_the_main_one(tmp_path,
     assert resolve(package) == "top==2.0\n"
 
 
+def test_a_marker_does_not_pass_for_a_pin(tmp_path, monkeypatch):
+    package = folder(tmp_path / "p", {"job.py": MAP, "requirements.txt": "top; os_name == 'nt'"})
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    for version in ("1.0", "2.0"):
+        made = wheel(tmp_path / version, "top", version)
+        monkeypatch.setenv("PIP_FIND_LINKS", made.parent.as_uri())
+        assert resolve(package).startswith(f"top=={version} ;")
+
+
 def test_the_index_in_pips_settings_is_used_and_its_login_stays_out_of_the_lock(
     tmp_path, monkeypatch
 ):
